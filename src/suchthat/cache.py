@@ -1,0 +1,163 @@
+"""Finding or making the compiled forms that a batch needs."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from .arguments import Arguments
+from .budget import Budget, Meter
+from .circuit import Circuit
+from .circuit.passes import Array
+from .compilation import Compiled, Problem, compile_problem
+from .errors import TooComplexError
+from .fingerprint import Fingerprint, fingerprint
+from .ragged import equal_rows
+from .tracing import NeedsValue
+
+__all__ = ["Resolver"]
+
+MAX_ENTRIES = 4096
+MAX_EDGES = 20_000_000
+
+Found = tuple[Array | None, Circuit, Array]  # rows, or none for all; their circuit; their evidence
+
+
+@dataclass
+class _Entry:
+    forms: list[Compiled] = field(default_factory=list)  # each covers some observed values
+    by_value: frozenset[str] = frozenset()  # arguments that other batches are compiled for
+
+
+class _Cache:
+    """The most recently used entries. One serves the process, so remade constraints find theirs."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> _Entry:
+        with self._lock:
+            if (entry := self._entries.get(key)) is None:
+                return _Entry()
+            self._entries.move_to_end(key)
+            return entry
+
+    def put(self, key: Hashable, entry: _Entry) -> None:
+        with self._lock:
+            self._entries[key] = entry
+            sizes = [
+                sum(form.circuit.edges for form in kept.forms) for kept in self._entries.values()
+            ]
+            total = sum(sizes)
+            for size in sizes[:-1]:
+                if total <= MAX_EDGES and len(self._entries) <= MAX_ENTRIES:
+                    break
+                self._entries.popitem(last=False)
+                total -= size
+
+
+_CACHE = _Cache()
+
+
+class Resolver:
+    """Resolves the problems of one call, which share a predicate and constants.
+
+    Attributes:
+        compilations: How many it has had to make.
+        by_value: The observed arguments that did not enter as evidence.
+    """
+
+    def __init__(self, outside: object, budget: Budget) -> None:
+        self._outside, self._budget = outside, budget
+        self._fingerprint: Fingerprint = fingerprint(outside)
+        self._meter: Meter | None = None
+        self.compilations = 0
+        self.by_value: set[str] = set()
+
+    def resolve(
+        self, problem: Problem, by_value: frozenset[str], fixed: Hashable = ()
+    ) -> list[Found]:
+        """The circuits for a problem's rows, with some observed arguments taken by value."""
+        if not by_value:
+            try:
+                return [(None, *self._general(problem, fixed))]
+            except NeedsValue as need:
+                by_value, first = need.arguments, need.row
+            if first is not None:
+                self.resolve(_select(problem, np.array([first]), frozenset()), by_value, fixed)
+        self.by_value |= by_value
+        return list(self._specialised(problem, by_value, fixed))
+
+    def _general(self, problem: Problem, fixed: Hashable) -> tuple[Circuit, Array]:
+        shapes = [(name, x.shape[1:], x.dtype) for name, x in problem.observed.items()]
+        key = (*problem.random.items(), *shapes, fixed, self._budget)
+        entry = _CACHE.get((self._fingerprint, key))
+        for form in entry.forms:
+            if (evidence := form.observe(problem.observed, problem.rows)) is not None:
+                return form.circuit, evidence
+        if entry.by_value:
+            raise NeedsValue(entry.by_value)
+        # A failed attempt at evidence and the first by value share a budget.
+        meter = self._meter = self._meter or Meter(self._budget)
+        try:
+            form, evidence = compile_problem(
+                problem, meter.portion(0.5) if problem.observed else meter
+            )
+        except (NeedsValue, TooComplexError) as error:
+            if not problem.observed:
+                raise
+            need = error if isinstance(error, NeedsValue) else NeedsValue(problem.observed)
+            if need.row is None:
+                entry.by_value = need.arguments
+                self._store(key, entry)
+            raise need from None
+        entry.forms.append(form)
+        self._store(key, entry)
+        self._meter = None
+        self.compilations += 1
+        return form.circuit, evidence
+
+    def _store(self, key: Hashable, entry: _Entry) -> None:
+        self._fingerprint = fingerprint(
+            self._outside
+        )  # running the predicate may have logged a call
+        _CACHE.put((self._fingerprint, key), entry)
+
+    def _specialised(
+        self, problem: Problem, names: frozenset[str], fixed: Hashable
+    ) -> Iterator[Found]:
+        tensors = [(name, x) for name, x in problem.observed.items() if name in names]
+        raw = [
+            x.reshape(problem.rows, -1)
+            .clone(memory_format=torch.contiguous_format)
+            .view(torch.uint8)
+            for _, x in tensors
+        ]
+        table = torch.cat(raw, 1).numpy()
+        kinds = tuple((name, x.shape[1:], x.dtype) for name, x in tensors)
+        for rows in equal_rows(table):
+            value = (fixed, kinds, table[rows[0]].tobytes())
+            try:
+                found = self.resolve(_select(problem, rows, names), frozenset(), value)
+            except Exception as error:
+                shown = (f"{name}={x[rows[0]].tolist()!s:.200}" for name, x in tensors)
+                error.add_note(f"This is for the rows where {' and '.join(shown)}.")
+                raise
+            for inner, circuit, evidence in found:
+                yield rows if inner is None else rows[inner], circuit, evidence
+
+
+def _select(problem: Problem, rows: Array, constant: frozenset[str]) -> Problem:
+    """The problem of some rows, in which the named observed arguments have one value."""
+    index = torch.from_numpy(rows)
+    values = {name: problem.observed[name][rows[0]].clone() for name in constant}
+    return replace(
+        problem,
+        arguments=Arguments(problem.arguments.values | values, problem.arguments.positional),
+        observed={name: x[index] for name, x in problem.observed.items() if name not in constant},
+        rows=len(rows),
+    )

@@ -1,0 +1,103 @@
+"""A plan's queries as differentiable functions of CPU logits, `[rows, columns]`."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from .passes import Array
+from .plan import Plan
+
+
+def _like(array: Array, logits: Tensor) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor if tensor.dtype is logits.dtype else tensor.to(logits.dtype)
+
+
+class LogProb(Function):
+    """log P(C) of each row, or `finish` of it, which gives a result and each row's weight in that."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        logits: Tensor,
+        plan: Plan,
+        derivative: bool,
+        finish: Callable[[Array], tuple[Any, Any]],
+    ) -> Tensor:
+        log_prob, gradient = plan.sweep(logits.detach().numpy(), derivative, relative=True)
+        result, ctx.weight = finish(log_prob)
+        ctx.plan, ctx.gradient = plan, gradient
+        ctx.save_for_backward(logits)
+        return _like(result, logits)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
+        if torch.is_grad_enabled():
+            (logits,) = ctx.saved_tensors
+            gradient = Marginals.apply(logits, ctx.plan, True)
+            return (upstream * ctx.weight).unsqueeze(-1) * gradient, None, None, None
+        return (
+            torch.from_numpy(ctx.gradient) * (upstream * ctx.weight).unsqueeze(-1),
+            None,
+            None,
+            None,
+        )
+
+
+class Marginals(Function):
+    """The marginals, or if `relative` the gradient of log P(C), which is those less the priors."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, plan: Plan, relative: bool) -> Tensor:
+        ctx.plan, ctx.relative = plan, relative
+        ctx.save_for_backward(logits)
+        return _like(plan.sweep(logits.detach().numpy(), True, relative)[1], logits)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        (logits,) = ctx.saved_tensors
+        return _Covariance.apply(_Last.apply(logits), upstream, ctx.plan, ctx.relative), None, None
+
+
+class Zero(Marginals):
+    """Zeros with the marginals' derivative, which spares computing the marginals themselves."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, plan: Plan, relative: bool) -> Tensor:
+        ctx.plan, ctx.relative = plan, relative
+        ctx.save_for_backward(logits)
+        return torch.zeros_like(logits)
+
+
+class _Covariance(Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, vector: Tensor, plan: Plan, relative: bool) -> Tensor:
+        ctx.plan, ctx.relative = plan, relative
+        ctx.save_for_backward(logits)
+        return _like(
+            plan.covariance(logits.detach().numpy(), vector.detach().numpy(), relative), logits
+        )
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        (logits,) = ctx.saved_tensors
+        product = _Covariance.apply(logits, upstream, ctx.plan, ctx.relative)  # it is symmetric
+        return torch.zeros_like(logits), product, None, None
+
+
+class _Last(Function):
+    """The identity. It raises if autograd really needs the derivative that follows the covariance."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        return logits.view_as(logits)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> NoReturn:
+        raise NotImplementedError(
+            "log_prob has two derivatives, and marginals, entropy, KL and rsample have one. "
+            "For one more, take a finite difference of the last in float64."
+        )

@@ -1,0 +1,146 @@
+"""Assembling a circuit from the leaves up."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from .form import Circuit
+
+Edge = tuple[int, int]
+
+_LONGEST_SPAN = 16
+
+
+def _roundest(start: int, stop: int) -> int:
+    """Where to cut a range so that ranges which overlap it share their halves."""
+    shift = (start ^ (stop - 1)).bit_length() - 1
+    return (stop - 1) >> shift << shift
+
+
+class CircuitBuilder:
+    """Makes nodes, sharing equal ones. The caller keeps them deterministic and decomposable.
+
+    Args:
+        sizes: The number of values of each variable, random variables first.
+        random_variables: How many of the variables are random.
+    """
+
+    def __init__(self, sizes: Sequence[int], random_variables: int) -> None:
+        self.sizes = sizes
+        self.random_variables = random_variables
+        self.leaf_starts = [0, *accumulate(sizes)]
+        self.one = self.leaf_starts[-1]
+        self._nodes: dict[tuple[Edge, ...], int] = {}
+        self._edges: list[tuple[Edge, ...]] = []
+        self._spans: dict[tuple[int, int], int] = {}
+        self._guards: dict[int, int] = {}
+        self.edges = 0
+        self.zero = self._intern(())
+
+    def sum(self, edges: Iterable[Edge]) -> int:
+        """The sum of the products of pairs of nodes."""
+        live = tuple([edge for edge in edges if self.zero not in edge])
+        if len(live) == 1 and self.one in live[0]:
+            return live[0][0] + live[0][1] - self.one
+        return self._intern(live)
+
+    def product(self, factors: Sequence[int]) -> int:
+        """The product of nodes, as a balanced tree."""
+        if len(factors) < 2:
+            return factors[0] if factors else self.one
+        half = len(factors) // 2
+        return self.sum([(self.product(factors[:half]), self.product(factors[half:]))])
+
+    def among(self, variable: int, runs: Iterable[range]) -> int:
+        """The node that says that a variable takes a value in one of some ranges."""
+        start = self.leaf_starts[variable]
+        return self.sum(
+            [edge for run in runs for edge in self._span(start + run.start, start + run.stop)]
+        )
+
+    def _span(self, start: int, stop: int) -> list[Edge]:
+        """Edges that add up some leaves. Long spans share their halves."""
+        if stop - start <= _LONGEST_SPAN:
+            return [(leaf, self._guards.get(leaf, self.one)) for leaf in range(start, stop)]
+        if (start, stop) not in self._spans:
+            middle = _roundest(start, stop)
+            self._spans[start, stop] = self.sum(
+                self._span(start, middle) + self._span(middle, stop)
+            )
+        return [(self._spans[start, stop], self.one)]
+
+    def guard(self, variable: int, values: Iterable[int], node: int) -> None:
+        """Allow values of a variable not yet used only where a node over evidence holds."""
+        self._guards.update((self.leaf_starts[variable] + value, node) for value in values)
+
+    def free(self, variable: int) -> int:
+        """The node that lets a variable take any value. Evidence needs no such smoothing."""
+        if variable >= self.random_variables:
+            return self.one
+        return self.among(variable, [range(self.sizes[variable])])
+
+    def finish(self, root: int) -> Circuit:
+        """Lay out the nodes that the root reaches."""
+        first = self.one + 1
+        if root < first:
+            root = self._intern(((root, self.one),))
+        inner = self._reached(root)
+        # Nodes of one depth are independent, and equal lengths in a row keep branches predictable.
+        depth = [0] * (root + 1)
+        for node in inner:
+            below = (depth[child] for edge in self._edges[node - first] for child in edge)
+            depth[node] = 1 + max(below, default=0)
+        inner.sort(key=lambda node: (depth[node], len(self._edges[node - first])))
+        position = np.arange(root + 1, dtype=np.uint32)
+        position[inner] = np.arange(first, first + len(inner))
+        sums = [self._edges[node - first] for node in inner]
+        pairs = np.array([edge for edges in sums for edge in edges], np.int64).reshape(-1, 2)
+        return Circuit(
+            leaf_starts=np.array(self.leaf_starts, np.uint32),
+            edge_starts=np.array([0, *accumulate(map(len, sums))], np.uint32),
+            left=position[pairs[:, 0]],
+            right=position[pairs[:, 1]],
+            random_variables=self.random_variables,
+        )
+
+    def _intern(self, edges: tuple[Edge, ...]) -> int:
+        fresh = self.one + 1 + len(self._edges)
+        node = self._nodes.setdefault(edges, fresh)
+        if node == fresh:
+            self._edges.append(edges)
+            self.edges += len(edges)
+        return node
+
+    def _reached(self, root: int) -> list[int]:
+        reached = bytearray(root + 1)
+        reached[root] = True
+        for node in range(root, self.one, -1):
+            if reached[node]:
+                for left, right in self._edges[node - self.one - 1]:
+                    reached[left] = reached[right] = True
+        return [node for node in range(self.one + 1, root + 1) if reached[node]]
+
+
+class Smoother:
+    """Products of free variables over ranges of one order, sharing O(n log n) nodes in all."""
+
+    def __init__(self, builder: CircuitBuilder, order: Sequence[int]) -> None:
+        self._builder = builder
+        self._order = order
+        self._ranges: dict[tuple[int, int], int] = {}
+
+    def pad(self, node: int, start: int, stop: int) -> int:
+        """A node times the free variables at positions `start` up to `stop`."""
+        return node if start >= stop else self._builder.sum([(self._free(start, stop), node)])
+
+    def _free(self, start: int, stop: int) -> int:
+        if (start, stop) not in self._ranges:
+            if stop - start == 1:
+                node = self._builder.free(self._order[start])
+            else:
+                grows = (start + 1, stop) in self._ranges
+                middle = start + 1 if grows else _roundest(start, stop)
+                node = self._builder.sum([(self._free(start, middle), self._free(middle, stop))])
+            self._ranges[start, stop] = node
+        return self._ranges[start, stop]

@@ -1,0 +1,149 @@
+"""Bernoulli, Categorical and one-hot arguments, as the columns and variables of a circuit."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Bernoulli, Categorical, Distribution, Independent, OneHotCategorical
+from torch.distributions.utils import probs_to_logits
+from torch.nn.functional import logsigmoid
+
+from .tracing import Variables
+
+__all__ = ["Discrete", "declared_batch_dims"]
+
+_variables = lru_cache(maxsize=1024)(Variables)
+
+
+def declared_batch_dims(distribution: Distribution) -> int | None:
+    """The number of batch axes, if `Independent` declares it."""
+    return len(distribution.batch_shape) if isinstance(distribution, Independent) else None
+
+
+@dataclass(slots=True)
+class Discrete:
+    """One random argument.
+
+    Attributes:
+        parameter: Whichever of `probs` and `logits` the user gave, with the batch's axes first.
+        binary: Whether it is a Bernoulli, whose parameter has no axis for the values.
+    """
+
+    parameter: Tensor
+    is_probs: bool
+    binary: bool
+    batch_shape: torch.Size
+    variables: Variables
+
+    @staticmethod
+    def of(name: str, distribution: Distribution, batch_dims: int) -> "Discrete":
+        base: Any = distribution
+        while isinstance(base, Independent):
+            base = base.base_dist
+        binary, one_hot = isinstance(base, Bernoulli), isinstance(base, OneHotCategorical)
+        if not (binary or one_hot or isinstance(base, Categorical)):
+            raise TypeError(
+                f"Argument {name!r} is a {type(base).__name__}, but a random argument must be a "
+                "Bernoulli, Categorical or OneHotCategorical, alone or inside Independent."
+            )
+        parameter, is_probs = _given(base._categorical if one_hot else base, binary)
+        shape = parameter.shape if binary else parameter.shape[:-1]
+        if len(shape) < batch_dims:
+            raise ValueError(
+                f"Argument {name!r} has batch shape {tuple(shape)}, but needs {batch_dims} or more "
+                "axes there, the first for the batch. For one example, use unsqueeze(0)."
+            )
+        size = 2 if binary else parameter.shape[-1]
+        variables = _variables(tuple(shape[batch_dims:]), size, one_hot)
+        return Discrete(parameter, is_probs, binary, shape[:batch_dims], variables)
+
+    @property
+    def width(self) -> int:
+        """The number of columns that each variable has."""
+        return 1 if self.binary else self.variables.size
+
+    def with_parameter(self, parameter: Tensor) -> "Discrete":
+        event_dims = self.parameter.ndim - len(self.batch_shape)
+        return replace(
+            self, parameter=parameter, batch_shape=parameter.shape[: parameter.ndim - event_dims]
+        )
+
+    def columns(self, dtype: torch.dtype) -> Tensor:
+        """The parameter on the CPU, as `[rows, columns]`."""
+        columns = self.parameter
+        if columns.dtype is not dtype or not columns.is_cpu:
+            columns = columns.to("cpu", dtype)
+        if columns.ndim != 2 or len(self.batch_shape) != 1:
+            columns = columns.reshape(self.batch_shape.numel(), self.variables.count * self.width)
+        return columns
+
+    def logits(self, dtype: torch.dtype) -> Tensor:
+        """`[rows, columns]`. A probability of 0 or 1 gives an infinite logit with no gradient."""
+        columns = self.columns(dtype)
+        if not self.is_probs:
+            return columns
+        transform = torch.logit if self.binary else torch.log
+        if self.margin(columns) > 0:
+            return transform(columns)
+        certain = self.certain(columns)
+        return torch.where(
+            certain, transform(columns.detach()), transform(columns.masked_fill(certain, 0.5))
+        )
+
+    def margin(self, probs: Tensor) -> float:
+        """How near a probability comes to having an infinite logit."""
+        least, most = probs.detach().aminmax() if probs.numel() else (1, 0)
+        return min(float(least), 1 - float(most)) if self.binary else float(least)
+
+    def certain(self, probs: Tensor) -> Tensor:
+        return (probs == 0) | (probs == 1) if self.binary else probs == 0
+
+    def log_probs(self) -> Tensor:
+        """`[rows, variables, values]` in float64, normalised."""
+        columns = self.columns(torch.float64)
+        columns = columns.reshape(len(columns), self.variables.count, self.width)
+        if self.binary and self.is_probs:
+            return _log(torch.cat([1 - columns, columns], -1))
+        if self.binary:
+            return logsigmoid(torch.cat([-columns, columns], -1))
+        return (_log(columns) if self.is_probs else columns).log_softmax(-1)
+
+    def encode(self, indices: Tensor) -> Tensor:
+        """Values as the distribution's own `sample` gives them, from `[..., variables]`."""
+        values = self.variables.values(indices.to(self.parameter.device))
+        return values.to(self.parameter.dtype) if self.binary or self.variables.one_hot else values
+
+    def decode(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The inverse of `encode`, and whether each variable had a value that it can take."""
+        values = values.detach().cpu()
+        if self.variables.one_hot:
+            valid = ((values == 0) | (values == 1)).all(-1) & (values.sum(-1) == 1)
+            indices = (values == 1).byte().argmax(-1)
+        else:
+            indices = values.long()
+            valid = (indices == values) & (indices >= 0) & (indices < self.variables.size)
+        shape = (*valid.shape[: valid.ndim - len(self.variables.shape)], self.variables.count)
+        return (indices * valid).reshape(shape), valid.reshape(shape)
+
+
+def _log(probs: Tensor) -> Tensor:
+    """A logarithm whose gradient at zero is zero."""
+    zero = probs == 0
+    return probs.masked_fill(zero, 1).log().masked_fill(zero, -math.inf)
+
+
+def _given(base: Any, binary: bool) -> tuple[Tensor, bool]:
+    """The parameter that the user gave, and whether it is `probs`. PyTorch clamps the other."""
+    known = vars(base)
+    if "probs" not in known:
+        return base._param, False
+    if base._param is known["probs"]:
+        return base._param, True
+    # expand() copies both, probs first, and forgets which came from which.
+    expanded = [name for name in known if name in ("probs", "logits")][0] == "probs"
+    if expanded and torch.equal(probs_to_logits(base.probs, binary), base.logits):
+        return base.probs, True
+    return base._param, False

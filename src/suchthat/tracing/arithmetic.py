@@ -1,0 +1,171 @@
+"""Operations on single entries, as formula nodes that mean what the machine computes."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
+
+import torch
+
+from ..formula import Formula, Node, Value, flatten, gcd
+
+# Floats that are not numbers stand beyond every finite one.
+INFINITY = 2**1100
+NAN = 2 * INFINITY
+
+
+def encode(number: float) -> Value:
+    """A bool, int or float as an exact value."""
+    if not isinstance(number, float):
+        return int(number)
+    if math.isfinite(number):
+        return int(number) if number.is_integer() else Fraction(number)
+    return NAN if math.isnan(number) else INFINITY if number > 0 else -INFINITY
+
+
+def decode(value: Value, floating: bool) -> float:
+    """The inverse of `encode`."""
+    if not floating:
+        return int(value)
+    if abs(value) < INFINITY:
+        return float(value)
+    return math.nan if value == NAN else math.inf if value > 0 else -math.inf
+
+
+@cache
+def largest_whole(dtype: torch.dtype) -> int:
+    """The end of the run of integers that a float type holds exactly."""
+    return round(2 / torch.finfo(dtype).eps)
+
+
+def check_integer_precision(name: str, values: torch.Tensor) -> None:
+    """Raise if floats that are set against integers are too large to have kept their last digits."""
+    limit = largest_whole(values.dtype)
+    large = values.abs().nan_to_num(posinf=0) >= limit
+    if large.any():
+        raise ValueError(
+            f"{name} is {values.dtype} and reaches {values[large][0].item():.17g}, but that type "
+            f"holds integers exactly only below {limit:,}. Create it as an int64 tensor."
+        )
+
+
+def holds_exactly(dtype: torch.dtype, magnitude: Value, grain: Value) -> bool:
+    """Whether a float type holds every multiple of `grain` up to `magnitude`."""
+    if not grain:
+        return True
+    unit = Fraction(grain.numerator & -grain.numerator, grain.denominator)
+    info = torch.finfo(dtype)
+    return info.tiny <= unit and magnitude <= min(info.max, unit * largest_whole(dtype))
+
+
+def fits(node: Node, dtype: torch.dtype | None) -> bool:
+    """Whether a type holds all of a node's values. `None` is Python's `int`."""
+    if node.boolean or dtype is None:
+        return node.integral
+    if dtype is torch.bool:
+        return False
+    if dtype.is_floating_point:
+        return holds_exactly(dtype, max(-node.low, node.high), gcd((node.low, node.step)))
+    if node.unbounded:
+        return dtype is torch.int64
+    return (
+        node.integral and torch.iinfo(dtype).min <= node.low and node.high <= torch.iinfo(dtype).max
+    )
+
+
+def _multiply(f: Formula, a: Node, b: Node) -> Node | None:
+    for x, y in ((a, b), (b, a)):
+        if x.constant:
+            return f.sum([(y, x.data)])
+    for x, y in ((a, b), (b, a)):
+        if x.boolean:
+            return f.if_(x, y, f.false)
+    return None
+
+
+def _remainder(f: Formula, a: Node, b: Node) -> Node | None:
+    """A sum's remainder as a running one, which never takes more values than the modulus."""
+    if not (b.constant and a.integral and b.integral and 0 < b.data <= 256):
+        return None
+    terms, constant = flatten(f.bounded(a))
+    if len(terms) < 2 or not all(t.integral and c.denominator == 1 for t, c in terms.items()):
+        return None
+    result = f.constant(constant % b.data)
+    for term in sorted(terms, key=lambda term: term.index):
+        residue = f.table((term,), [terms[term] * value % b.data for value in term.values])
+        args = [node for node in (result, residue) if not node.constant]
+        offset = sum(node.data for node in (result, residue) if node.constant)
+        result = f.table(args, [(offset + sum(values)) % b.data for values in f.combinations(args)])
+    return result
+
+
+def _absolute(f: Formula, a: Node) -> Node:
+    a = f.bounded(a)
+    return f.if_(f.less(a, f.false), f.sum([(a, -1)]), a)
+
+
+def _exclusive(f: Formula, a: Node, b: Node) -> Node:
+    return f.if_(a, f.not_(b), b)
+
+
+def maximum(f: Formula, a: Node, b: Node) -> Node:
+    a, b = f.bounded(a), f.bounded(b)
+    return f.or_(a, b) if a.boolean and b.boolean else f.if_(f.less(a, b), b, a)
+
+
+def minimum(f: Formula, a: Node, b: Node) -> Node:
+    a, b = f.bounded(a), f.bounded(b)
+    return f.and_(a, b) if a.boolean and b.boolean else f.if_(f.less(b, a), b, a)
+
+
+def _bitwise(rule: Callable[[Formula, Node, Node], Node]) -> Callable[..., Node | None]:
+    return lambda f, a, b: rule(f, a, b) if a.boolean and b.boolean else None
+
+
+COMPARISONS: dict[str, Callable[[Formula, Node, Node], Node]] = {
+    "eq": lambda f, a, b: f.equal(a, b),
+    "ne": lambda f, a, b: f.not_(f.equal(a, b)),
+    "lt": lambda f, a, b: f.less(a, b),
+    "le": lambda f, a, b: f.at_most(a, b),
+    "gt": lambda f, a, b: f.less(b, a),
+    "ge": lambda f, a, b: f.at_most(b, a),
+}
+# Their results are operands' own values or truths, so no type can round them.
+_SELECTIONS: dict[str, Callable[..., Node | None]] = {
+    **COMPARISONS,
+    "maximum": maximum,
+    "minimum": minimum,
+    "logical_and": lambda f, a, b: f.and_(f.truth(a), f.truth(b)),
+    "logical_or": lambda f, a, b: f.or_(f.truth(a), f.truth(b)),
+    "logical_xor": lambda f, a, b: _exclusive(f, f.truth(a), f.truth(b)),
+    "logical_not": lambda f, a: f.not_(f.truth(a)),
+    "bitwise_and": _bitwise(Formula.and_),
+    "bitwise_or": _bitwise(Formula.or_),
+    "bitwise_xor": _bitwise(_exclusive),
+}
+_CALCULATIONS: dict[str, Callable[..., Node | None]] = {
+    "add": Formula.add,
+    "sub": Formula.subtract,
+    "neg": lambda f, a: f.sum([(a, -1)]),
+    "positive": lambda f, a: a,
+    "mul": _multiply,
+    "abs": _absolute,
+    "remainder": _remainder,
+}
+_ON_BOOLS = {"add": "logical_or", "mul": "logical_and", "bitwise_not": "logical_not"}
+
+
+def apply_rule(f: Formula, name: str, nodes: list[Node], dtype: torch.dtype | None) -> Node | None:
+    """An operation in a type, as structure that compiles well, or `None` if it must be tabulated."""
+    floating = dtype is not None and dtype.is_floating_point
+    if dtype is torch.bool:
+        name = _ON_BOOLS.get(name, name)
+    if name in _SELECTIONS:
+        has_nan = floating and any(node.high == NAN for node in nodes)
+        return None if has_nan else _SELECTIONS[name](f, *nodes)
+    if name not in _CALCULATIONS or (
+        floating and any(max(-n.low, n.high) >= INFINITY for n in nodes)
+    ):
+        return None
+    result = _CALCULATIONS[name](f, *nodes)
+    return result if result is not None and fits(result, dtype) else None

@@ -1,0 +1,123 @@
+"""One run of a predicate, from its arguments to the condition under which it holds."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..budget import Meter
+from ..errors import TooComplexError, UnsupportedError
+from ..formula import Formula, Node
+from .calls import call
+from .containers import resolve, truth
+from .merging import attempt
+from .observations import Observations
+from .operations import operate
+from .run import Dead, Run
+from .values import Choice, Number, TensorLike, Traced
+
+Invoke = Callable[[Mapping[str, Any]], tuple[list[Any], dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Variables:
+    """The variables of one random argument: an array of them, each with `size` values."""
+
+    shape: tuple[int, ...]
+    size: int
+    one_hot: bool
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return (*self.shape, self.size) if self.one_hot else self.shape
+
+    def values(self, indices: Tensor) -> Tensor:
+        """What a predicate receives, from each variable's value in `[..., variables]`."""
+        values = indices.reshape((*indices.shape[:-1], *self.shape))
+        if self.one_hot:
+            return (values.unsqueeze(-1) == torch.arange(self.size, device=values.device)).long()
+        return values
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Where the predicate raises none of its `faults`, it holds just when `root` does."""
+
+    formula: Formula
+    root: Node
+    faults: list[tuple[Node, Exception]]
+    observations: Observations
+
+
+def trace(
+    predicate: Callable[..., Any],
+    arrange: Invoke,
+    random: Mapping[str, Variables],
+    observed: Mapping[str, Tensor],
+    meter: Meter,
+    satisfiable: Callable[[Formula, Node], bool],
+) -> Trace:
+    """Trace a predicate.
+
+    Args:
+        arrange: Gives the call's positional and keyword arguments, from stand-ins by name.
+        random: The random arguments. Their variables are numbered in this order.
+        observed: A batch of each observed argument that is to enter as evidence.
+    """
+    run = Run(meter, satisfiable, operate)
+    stand_ins, first = {}, 0
+    for name, variables in random.items():
+        stand_ins[name] = _random_tensor(run, variables, first)
+        first += variables.count
+    for name, batch in observed.items():
+        stand_ins[name] = Traced.observing(run, run.observations.argument(name, batch))
+    root = run.formula.false
+    try:
+        with suppress(Dead):
+            result = attempt(run, lambda: call(run, predicate, *arrange(stand_ins)))
+            root = truth(run, attempt(run, lambda: _verdict(run, result)))
+    except RecursionError:
+        raise TooComplexError("its calls nest too deeply. Write the recursion as a loop") from None
+    return Trace(run.formula, root, run.faults, run.observations)
+
+
+def _random_tensor(run: Run, variables: Variables, first: int) -> Traced:
+    formula, size = run.formula, variables.size
+    nodes = [formula.variable(first + index, size) for index in range(variables.count)]
+    if variables.one_hot:
+        nodes = [formula.within(node, value, value) for node in nodes for value in range(size)]
+    return Traced.of(run, nodes, variables.event_shape, torch.int64)
+
+
+def _verdict(run: Run, result: Any) -> Any:
+    if isinstance(result, Choice) and result.node is not None:
+        return Number.of(run, truth(run, result), bool)
+    result = resolve(run, result)
+    if isinstance(result, TensorLike):
+        result = result.all()
+    return (
+        Number.of(run, truth(run, result), bool)
+        if isinstance(result, TensorLike | Number)
+        else bool(verdict(result))
+    )
+
+
+def verdict(result: Any) -> Tensor:
+    """What a predicate's plain result means: a tensor holds when all of its entries do."""
+    if not isinstance(result, Tensor | np.ndarray | np.generic | int | float):
+        advice = (
+            "Does every branch end in a return?" if result is None else "Wrap several in all(...)."
+        )
+        raise UnsupportedError(
+            f"A predicate must return a bool or a tensor, but this one returned {type(result).__name__}. {advice}"
+        )
+    return torch.as_tensor(result).bool().all()
