@@ -1,8 +1,7 @@
 """Lining up plain values for `check`, which has no distribution to tell it what a row is."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +14,7 @@ from .ragged import Mask, assign_masks, group_rows
 __all__ = ["Layout", "check_rows"]
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """What an earlier query showed: the shape of each tensor in one row, and which are random."""
 
     events: tuple[tuple[str, tuple[int, ...]], ...]

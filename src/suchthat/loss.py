@@ -34,9 +34,9 @@ class ConstraintLoss(nn.Module):
         loss = posterior.log_prob(partial(self._reduce, posterior))
         return posterior.deliver(loss, posterior.batch_shape if self.reduction == "none" else ())
 
-    def _reduce(self, posterior: Posterior, log_prob: Array) -> tuple[Array, float]:
+    def _reduce(self, posterior: Posterior, log_prob: Array) -> tuple[Array | float, float]:
         """The loss, and its derivative by each row. An impossible row has no gradient anyway."""
-        total, count = log_prob.sum(), len(log_prob)
+        total, count = float(np.add.reduce(log_prob)), len(log_prob)
         if total == -np.inf:
             if not self.skip_impossible:
                 remedy = "Correct the data, or use constraint_loss(..., skip_impossible=True)."
@@ -47,7 +47,7 @@ class ConstraintLoss(nn.Module):
         if self.reduction == "none":
             return 0.0 - log_prob, -1.0
         weight = -1 / max(count, 1) if self.reduction == "mean" else -1.0
-        return np.array(total * weight + 0.0), weight
+        return total * weight + 0.0, weight
 
 
 def constraint_loss(

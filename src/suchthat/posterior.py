@@ -32,7 +32,7 @@ class Posterior:
     def __init__(self, random: dict[str, Discrete], plan: Plan) -> None:
         self.random, self.plan = random, plan
         first, *others = self.arguments = list(random.values())
-        self.batch_shape, self.device = first.batch_shape, first.parameter.device
+        self.batch_shape = first.batch_shape
         self.dtype = first.parameter.dtype
         for argument in others:
             self.dtype = torch.promote_types(self.dtype, argument.parameter.dtype)
@@ -109,8 +109,9 @@ class Posterior:
         """A result in the shape given, with the parameters' type and device."""
         if result.shape != shape:
             result = result.reshape(tuple(shape))
-        if result.dtype is not self.dtype or self.device.type != "cpu":
-            result = result.to(self.device, self.dtype)
+        parameter = self.arguments[0].parameter
+        if result.dtype is not self.dtype or not parameter.is_cpu:
+            result = result.to(parameter.device, self.dtype)
         return result
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import Function
@@ -12,8 +13,7 @@ from .plan import Plan
 
 
 def _like(array: Array, logits: Tensor) -> Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor if tensor.dtype is logits.dtype else tensor.to(logits.dtype)
+    return torch.from_numpy(np.asarray(array, np.float64 if logits.dtype is torch.float64 else np.float32))
 
 
 class LogProb(Function):
@@ -27,7 +27,7 @@ class LogProb(Function):
         derivative: bool,
         finish: Callable[[Array], tuple[Any, Any]],
     ) -> Tensor:
-        log_prob, gradient = plan.sweep(logits.detach().numpy(), derivative, relative=True)
+        log_prob, gradient = plan.sweep(logits.numpy(), derivative, relative=True)
         result, ctx.weight = finish(log_prob)
         ctx.plan, ctx.gradient = plan, gradient
         ctx.save_for_backward(logits)
@@ -35,16 +35,21 @@ class LogProb(Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
-        if torch.is_grad_enabled():
-            (logits,) = ctx.saved_tensors
-            gradient = Marginals.apply(logits, ctx.plan, True)
-            return (upstream * ctx.weight).unsqueeze(-1) * gradient, None, None, None
-        return (
-            torch.from_numpy(ctx.gradient) * (upstream * ctx.weight).unsqueeze(-1),
-            None,
-            None,
-            None,
-        )
+        # The forward pass's gradient serves once, scaled in place, unless it is to be differentiated.
+        gradient, ctx.gradient = ctx.gradient, None
+        if gradient is not None and not torch.is_grad_enabled() and (weight := _plain(upstream)) is not None:
+            gradient *= weight[..., None] * ctx.weight
+            return torch.from_numpy(gradient), None, None, None
+        (logits,) = ctx.saved_tensors
+        gradient = Marginals.apply(logits, ctx.plan, True)
+        return (upstream * ctx.weight).unsqueeze(-1) * gradient, None, None, None
+
+
+def _plain(tensor: Tensor) -> Array | None:
+    try:
+        return tensor.numpy()
+    except (RuntimeError, TypeError):  # it is a batch of gradients, as in a vectorised Jacobian
+        return None
 
 
 class Marginals(Function):
@@ -54,7 +59,7 @@ class Marginals(Function):
     def forward(ctx: Any, logits: Tensor, plan: Plan, relative: bool) -> Tensor:
         ctx.plan, ctx.relative = plan, relative
         ctx.save_for_backward(logits)
-        return _like(plan.sweep(logits.detach().numpy(), True, relative)[1], logits)
+        return _like(plan.sweep(logits.numpy(), True, relative)[1], logits)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
@@ -78,7 +83,7 @@ class _Covariance(Function):
         ctx.plan, ctx.relative = plan, relative
         ctx.save_for_backward(logits)
         return _like(
-            plan.covariance(logits.detach().numpy(), vector.detach().numpy(), relative), logits
+            plan.covariance(logits.numpy(), vector.numpy(), relative), logits
         )
 
     @staticmethod

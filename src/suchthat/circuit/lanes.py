@@ -72,6 +72,41 @@ def store(_: Any, lines: Any, index: Any, value: Any) -> Any:
     return types.void(lines, types.intp, value), emit
 
 
+def _column(context: Any, builder: Any, array_type: Any, array: Any, column: Any) -> Any:
+    """Where each lane's entry is. Lanes past the last row repeat it."""
+    view = context.make_array(array_type)(context, builder, array)
+    rows, columns = cgutils.unpack_tuple(builder, view.shape)
+    last = builder.sub(rows, rows.type(1))
+    for lane in map(rows.type, range(Lanes(array_type.dtype).width)):
+        row = builder.select(builder.icmp_signed("<", lane, last), lane, last)
+        yield builder.gep(builder.gep(view.data, [builder.mul(row, columns)]), [column])
+
+
+@intrinsic
+def load_column(_: Any, rows: Any, column: Any) -> Any:
+    """`rows[:, column]`, from a contiguous array that has between one and `width` rows."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = signature.return_type.floats(None)
+        for lane, address in enumerate(_column(context, builder, rows, *args)):
+            vector = builder.insert_element(vector, builder.load(address), ir.IntType(32)(lane))
+        return vector
+
+    return Lanes(rows.dtype)(rows, types.intp), emit
+
+
+@intrinsic
+def store_column(_: Any, rows: Any, column: Any, value: Any) -> Any:
+    """`rows[:, column] = value[: len(rows)]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # Backwards, so that the last row's own lane is the one that stays.
+        for lane, address in reversed([*enumerate(_column(context, builder, rows, *args[:2]))]):
+            builder.store(builder.extract_element(args[2], ir.IntType(32)(lane)), address)
+
+    return types.void(rows, types.intp, value), emit
+
+
 @intrinsic
 def fill(_: Any, lines: Any, value: Any) -> Any:
     """A vector of the array's type with one value in every lane."""

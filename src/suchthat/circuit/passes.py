@@ -19,12 +19,14 @@ from .lanes import (
     if_equal,
     larger,
     load,
+    load_column,
     mantissa_of,
     multiply_add,
     nearest,
     power_of_two,
     smaller,
     store,
+    store_column,
 )
 
 Array = NDArray[Any]
@@ -75,20 +77,18 @@ def workspace(circuit: Arrays, like: Array) -> Workspace:
 
 @jit
 def gather(lines: Array, leaves: int, slots: Array, rows: Array) -> None:
-    """Put each row in a lane and each column at its leaf. Other leaves and lanes get zero."""
+    """Put each row in a lane and each column at its leaf. Other leaves get zero."""
     for leaf in range(leaves):
         store(lines, leaf, 0.0)
-    for lane in range(len(rows)):
-        for column in range(len(slots)):
-            lines[slots[column], lane] = rows[lane, column]
+    for column in range(len(slots)):
+        store(lines, slots[column], load_column(rows, column))
 
 
 @jit
 def scatter(lines: Array, slots: Array, rows: Array) -> None:
     """The inverse of `gather`."""
-    for lane in range(len(rows)):
-        for column in range(len(slots)):
-            rows[lane, column] = lines[slots[column], lane]
+    for column in range(len(slots)):
+        store_column(rows, column, load(lines, slots[column]))
 
 
 @jit
@@ -119,14 +119,19 @@ def shift_down(leaf_starts: Array, variables: int, logits: Array) -> None:
 def weigh_leaves(
     circuit: Arrays, slots: Array, logits: Array, evidence: Array, work: Workspace
 ) -> None:
-    """Take the softmax over each random variable's leaves, and set the evidence."""
+    """Take the softmax over each random variable's leaves, and set the evidence.
+
+    Three or more logits come normalised up to rounding, so they need no shift.
+    """
     leaf_starts = circuit[0]
     mantissa, exponent, prior = work.mantissa, work.exponent, work.prior
     random_variables = len(leaf_starts) - 1 - evidence.shape[1]
     gather(exponent, leaf_starts[random_variables], slots, logits)
-    shift_down(leaf_starts, random_variables, exponent)
     for variable in range(random_variables):
         start, stop = leaf_starts[variable], leaf_starts[variable + 1]
+        if stop - start == 2:
+            _weigh_pair(mantissa, exponent, prior, start)
+            continue
         total = fill(prior, 0.0)
         for leaf in range(start, stop):
             factor, power = _exp(prior, load(exponent, leaf))
@@ -144,6 +149,23 @@ def weigh_leaves(
     for leaf in range(leaf_starts[random_variables], one + 1):
         store(mantissa, leaf, 1.0)
     store(exponent, one, 0.0)
+
+
+@njit(inline="always")
+def _weigh_pair(mantissa: Array, exponent: Array, prior: Array, start: int) -> None:
+    """The softmax of two logits, which needs only one exponential."""
+    lead = load(exponent, start + 1) - load(exponent, start)
+    loss = smaller(0.0 - lead, lead)
+    factor, power = _exp(prior, loss)
+    odds = factor * power_of_two(power)
+    major = 1.0 / (1.0 + odds)
+    minor = factor * major
+    for leaf in range(start, start + 2):
+        lead = 0.0 - lead
+        factor = if_equal(lead, loss, minor, major)
+        store(mantissa, leaf, mantissa_of(factor))
+        store(exponent, leaf, exponent_of(factor) + if_equal(lead, loss, power, 0.0))
+        store(prior, leaf, if_equal(lead, loss, odds * major, major))
 
 
 @njit(inline="always")

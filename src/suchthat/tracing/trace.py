@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,11 @@ class Variables:
     size: int
     one_hot: bool
 
-    @property
+    @cached_property
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def event_shape(self) -> tuple[int, ...]:
         return (*self.shape, self.size) if self.one_hot else self.shape
 
