@@ -29,7 +29,9 @@ def theirs(path, compiled=False):
 
 
 def make_logits(path, batch):
-    leaves = [line for line in path.with_suffix(".vtree").read_text().splitlines() if line[0] == "L"]
+    leaves = [
+        line for line in path.with_suffix(".vtree").read_text().splitlines() if line[0] == "L"
+    ]
     return torch.randn(batch, len(leaves), requires_grad=True)
 
 
@@ -76,7 +78,9 @@ def compare_memory(paths):
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for path in paths:
             if (other := pool.apply(peak_memory, (theirs, path))) > LARGE:
-                print(f"| {path.stem} | {pool.apply(peak_memory, (ours, path)):.1f} | {other:.0f} |")
+                print(
+                    f"| {path.stem} | {pool.apply(peak_memory, (ours, path)):.1f} | {other:.0f} |"
+                )
 
 
 if __name__ == "__main__":

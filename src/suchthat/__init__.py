@@ -1,11 +1,11 @@
 """Learning and inference under constraints, in PyTorch."""
 
 from .budget import Budget
-from .conditioned import Conditioned
 from .constraints import Constraint, constraint
+from .discrete.conditioned import Conditioned
 from .errors import TooComplexError, UnsatisfiableError, UnsupportedError
 from .files import read
-from .loss import constraint_loss
+from .semantic_loss import constraint_loss
 
 __all__ = [
     "Budget",

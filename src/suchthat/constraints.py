@@ -2,26 +2,25 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import contextmanager
 from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
 
-from .arguments import Arguments, Batch, Parameters
+from .batches.arguments import Arguments, Batch, Parameters
+from .batches.checking import Layout, check_rows
+from .batches.ragged import Mask
+from .batches.running import run_all
 from .budget import Budget
-from .cache import Found, Resolver
-from .checking import Layout, check_rows
 from .circuit import Circuit
-from .compilation import Problem
-from .conditioned import Conditioned
+from .compiling.cache import Found, Resolver
+from .compiling.planning import make_plan
+from .compiling.problem import Problem
+from .discrete.conditioned import Conditioned
+from .discrete.posterior import Posterior
 from .errors import TooComplexError
-from .planning import make_plan
-from .circuit.plan import Plan
-from .posterior import Posterior
-from .ragged import Mask
-from .running import run_all
-from .tracing import Variables
+from .plan import Plan
+from .variables import Variables
 
 __all__ = ["Constraint", "check_solver", "constraint"]
 
@@ -213,11 +212,15 @@ class Constraint:
             (self.predicate, batch.constants, [*batch.arguments.values]), self.budget
         )
 
+        circuits: list[Circuit] = []
+
         def resolve(
             random: Mapping[str, Variables], observed: Mapping[str, Tensor], rows: int
         ) -> list[Found]:
             problem = Problem(self.predicate, batch.arguments, random, observed, rows)
-            return resolver.resolve(problem, self.specialize.intersection(observed))
+            found = resolver.resolve(problem, self.specialize.intersection(observed))
+            circuits.extend(circuit for _, circuit, _ in found)
+            return found
 
         try:
             plan = make_plan(batch, resolve)
@@ -228,7 +231,7 @@ class Constraint:
                 "at a time, or more room with constraint(..., budget=Budget(seconds=..., nodes=...))."
             ) from None
         self._compilations += resolver.compilations
-        self._latest = [part.circuit for part in plan.parts], resolver.by_value
+        self._latest = circuits, resolver.by_value
         return plan
 
 

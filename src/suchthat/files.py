@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arguments import Arguments, Batch
-from .cache import Found
+from .batches.arguments import Arguments, Batch
 from .circuit import Circuit
-from .circuit.plan import Part, Plan
+from .circuit.plan import CircuitPlan
+from .circuit.sdd import read_sdd
+from .compiling.cache import Found
+from .compiling.planning import make_plan
 from .constraints import Constraint
-from .planning import make_plan
-from .sdd import read_sdd
-from .tracing import Variables
+from .plan import Plan
+from .variables import Variables
 
 __all__ = ["read"]
 
@@ -48,8 +49,8 @@ class _Accepts:
         self.expect(tuple(rows.shape[1:]))
         if ((rows != 0) & (rows != 1)).any():
             raise ValueError(f"{self.__name__} is about bits, but got values other than 0 and 1.")
-        part = Part(self.circuit, np.empty(0, np.uint32), np.empty((len(rows), 0), np.int64))
-        found = Plan([part], len(rows), rows.shape[1]).contains(rows.long().cpu().numpy())
+        plan = CircuitPlan(self.circuit, np.empty((len(rows), 0), np.int64))
+        found = plan.contains(rows.long().cpu().numpy())
         return torch.from_numpy(found).to(rows.device)
 
     def expect(self, shape: tuple[int, ...]) -> None:

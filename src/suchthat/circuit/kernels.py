@@ -10,9 +10,10 @@ import math
 import numpy as np
 from numba import njit
 
+from ..native.lanes import load, store
+from ..plan import Array
 from . import passes
-from .lanes import load, store
-from .passes import Array, Arrays, Workspace, jit
+from .passes import Arrays, Workspace, jit
 
 kernel = njit(nogil=True, cache=True, error_model="numpy")
 

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from .lanes import (
+from ..native.lanes import (
     LINE_BYTES,
     exponent_of,
     fill,
@@ -28,8 +27,8 @@ from .lanes import (
     store,
     store_column,
 )
+from ..plan import Array
 
-Array = NDArray[Any]
 Arrays = tuple[Array, Array, Array, Array]
 
 _INVERSE_FACTORIALS = tuple(1 / math.factorial(n) for n in range(14))

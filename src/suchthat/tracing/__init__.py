@@ -3,13 +3,12 @@
 from .arithmetic import check_integer_precision, largest_whole
 from .observations import NeedsValue, Replay
 from .pointwise import check_inversion
-from .trace import Trace, Variables, trace, verdict
+from .trace import Trace, trace, verdict
 
 __all__ = [
     "NeedsValue",
     "Replay",
     "Trace",
-    "Variables",
     "check_integer_precision",
     "check_inversion",
     "largest_whole",

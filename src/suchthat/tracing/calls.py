@@ -18,13 +18,11 @@ from .containers import MUTABLE, is_symbolic, resolve, settle, truth
 from .indexing import stacked
 from .interpreter import Frame
 from .merging import UNSET
-from .observations import NeedsValue
 from .operations import operator_of
 from .run import EXTERNAL, Run
 from .scalars import item
 from .tensors import DTYPES, storage_of
-from .trees import leaves
-from .values import Choice, Masked, Maybe, Number, Operand, Stream, TensorLike, Traced
+from .values import Choice, Masked, Number, Stream, TensorLike, Traced
 
 _BOUND = (BuiltinMethodType, MethodWrapperType)
 _DICTS = (dict, defaultdict, Counter)

@@ -1,10 +1,8 @@
 """One run of a predicate, from its arguments to the condition under which it holds."""
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from torch import Tensor
 from ..budget import Meter
 from ..errors import TooComplexError, UnsupportedError
 from ..formula import Formula, Node
+from ..variables import Variables
 from .calls import call
 from .containers import resolve, truth
 from .merging import attempt
@@ -23,30 +22,6 @@ from .run import Dead, Run
 from .values import Choice, Number, TensorLike, Traced
 
 Invoke = Callable[[Mapping[str, Any]], tuple[list[Any], dict[str, Any]]]
-
-
-@dataclass(frozen=True)
-class Variables:
-    """The variables of one random argument: an array of them, each with `size` values."""
-
-    shape: tuple[int, ...]
-    size: int
-    one_hot: bool
-
-    @cached_property
-    def count(self) -> int:
-        return math.prod(self.shape)
-
-    @cached_property
-    def event_shape(self) -> tuple[int, ...]:
-        return (*self.shape, self.size) if self.one_hot else self.shape
-
-    def values(self, indices: Tensor) -> Tensor:
-        """What a predicate receives, from each variable's value in `[..., variables]`."""
-        values = indices.reshape((*indices.shape[:-1], *self.shape))
-        if self.one_hot:
-            return (values.unsqueeze(-1) == torch.arange(self.size, device=values.device)).long()
-        return values
 
 
 @dataclass(frozen=True)

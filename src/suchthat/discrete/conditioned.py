@@ -18,7 +18,7 @@ from torch.distributions import (
     register_kl,
 )
 
-from .discrete import Discrete
+from .argument import Discrete
 from .posterior import Posterior
 
 __all__ = ["Conditioned", "TopK"]

@@ -11,7 +11,7 @@ from torch.distributions import Bernoulli, Categorical, Distribution, Independen
 from torch.distributions.utils import probs_to_logits
 from torch.nn.functional import logsigmoid
 
-from .tracing import Variables
+from ..variables import Variables
 
 __all__ = ["Discrete", "declared_batch_dims"]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .errors import name_rows
+from ..errors import name_rows
 
 __all__ = ["Group", "Mask", "assign_masks", "group_rows", "spread"]
 

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from .arguments import positions
-from .circuit.autograd import LogProb, Marginals, Zero
-from .circuit.passes import Array
-from .circuit.plan import Plan
-from .discrete import Discrete
-from .errors import UnsatisfiableError, name_rows
+from ..batches.arguments import positions
+from ..errors import UnsatisfiableError, name_rows
+from ..plan import Array, Plan
+from .argument import Discrete
+from .autograd import LogProb, Marginals, Zero
 
 Finish = Callable[[Array], tuple[Any, Any]]
 

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from .passes import Array
-from .plan import Plan
+from ..plan import Array, Plan
 
 
 def _like(array: Array, logits: Tensor) -> Tensor:
-    return torch.from_numpy(np.asarray(array, np.float64 if logits.dtype is torch.float64 else np.float32))
+    return torch.from_numpy(
+        np.asarray(array, np.float64 if logits.dtype is torch.float64 else np.float32)
+    )
 
 
 class LogProb(Function):
@@ -37,7 +38,11 @@ class LogProb(Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
         # The forward pass's gradient serves once, scaled in place, unless it is to be differentiated.
         gradient, ctx.gradient = ctx.gradient, None
-        if gradient is not None and not torch.is_grad_enabled() and (weight := _plain(upstream)) is not None:
+        if (
+            gradient is not None
+            and not torch.is_grad_enabled()
+            and (weight := _plain(upstream)) is not None
+        ):
             gradient *= weight[..., None] * ctx.weight
             return torch.from_numpy(gradient), None, None, None
         (logits,) = ctx.saved_tensors
@@ -82,9 +87,7 @@ class _Covariance(Function):
     def forward(ctx: Any, logits: Tensor, vector: Tensor, plan: Plan, relative: bool) -> Tensor:
         ctx.plan, ctx.relative = plan, relative
         ctx.save_for_backward(logits)
-        return _like(
-            plan.covariance(logits.numpy(), vector.numpy(), relative), logits
-        )
+        return _like(plan.covariance(logits.numpy(), vector.numpy(), relative), logits)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:

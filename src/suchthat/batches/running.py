@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..tracing import check_integer_precision, check_inversion, largest_whole, verdict
+from ..tracing.trees import leaves, map_leaves
 from .arguments import Arguments
-from .tracing import check_integer_precision, check_inversion, largest_whole, verdict
-from .tracing.trees import leaves, map_leaves
 
 __all__ = ["run_all", "run_each"]
 

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor, nn
 
-from .circuit.passes import Array
+from .batches.ragged import Mask
 from .constraints import Constraint, check_solver, constraint
-from .posterior import Posterior
-from .ragged import Mask
+from .discrete.posterior import Posterior
+from .plan import Array
 
 __all__ = ["ConstraintLoss", "constraint_loss"]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .circuit.builder import CircuitBuilder, Smoother
-from .circuit.form import Circuit
+from .builder import CircuitBuilder, Smoother
+from .form import Circuit
 
 __all__ = ["read_sdd"]
 

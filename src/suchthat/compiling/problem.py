@@ -11,16 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arguments import Arguments
-from .budget import Meter
-from .circuit import Circuit
-from .circuit.passes import Array
-from .circuit.plan import Part, Plan
-from .compiler import Evidence, compile_formula
-from .errors import UnsupportedError
-from .formula import Formula, Node
-from .running import run_each
-from .tracing import NeedsValue, Replay, Trace, Variables, trace
+from ..batches.arguments import Arguments
+from ..batches.running import run_each
+from ..budget import Meter
+from ..circuit import Circuit
+from ..circuit.plan import CircuitPlan
+from ..diagrams import Evidence, compile_formula
+from ..errors import UnsupportedError
+from ..formula import Formula, Node
+from ..plan import Array
+from ..tracing import NeedsValue, Replay, Trace, trace
+from ..variables import Variables
 
 __all__ = ["Compiled", "Problem", "compile_problem"]
 
@@ -67,7 +68,7 @@ class Compiled:
         if slots is None:
             return None
         if self.fault and (evidence := self.fault.observe(observed, rows)) is not None:
-            if len(failing := np.flatnonzero(_possible(self.fault.circuit, evidence))):
+            if len(failing := np.flatnonzero(CircuitPlan(self.fault.circuit, evidence).possible())):
                 raise NeedsValue(observed, int(failing[0]))  # its own trace has the error
         return self.evidence.digits(slots)
 
@@ -116,27 +117,17 @@ def compile_problem(problem: Problem, meter: Meter) -> tuple[Compiled, Array]:
     return result, evidence
 
 
-def _uniform(circuit: Circuit, evidence: Array) -> tuple[Plan, Array]:
-    """A plan and logits that give every value of every random variable the same weight."""
-    part = Part(circuit, np.empty(0, np.uint32), evidence)
-    return Plan([part], len(evidence), circuit.random_variables), np.empty(
-        (len(evidence), 0), np.float32
-    )
-
-
-def _possible(circuit: Circuit, evidence: Array) -> Array:
-    plan, logits = _uniform(circuit, evidence)
-    return plan.sweep(logits, derivative=False)[0] > -np.inf
-
-
 def _verify(problem: Problem, circuit: Circuit, evidence: Array) -> None:
     """Run the predicate itself on solutions, near misses and random values, and compare."""
     generator = np.random.default_rng(0)
     sizes = circuit.sizes[: circuit.random_variables]
     rows = generator.integers(problem.rows, size=_TRIALS).repeat(3)
     values = generator.integers(sizes, size=(len(rows), len(sizes)))
-    if len(solvable := 3 * np.flatnonzero(_possible(circuit, evidence[rows[::3]]))):
-        plan, logits = _uniform(circuit, evidence[rows[solvable]])
+    if len(solvable := 3 * np.flatnonzero(CircuitPlan(circuit, evidence[rows[::3]]).possible())):
+        plan, logits = (
+            CircuitPlan(circuit, evidence[rows[solvable]]),
+            np.empty((len(solvable), 0), np.float32),
+        )
         solutions = plan.sample(logits, solvable, 1)[:, 0]
         changed = np.arange(len(sizes)) == generator.integers(
             max(len(sizes), 1), size=(len(solvable), 1)
@@ -147,7 +138,7 @@ def _verify(problem: Problem, circuit: Circuit, evidence: Array) -> None:
             (solutions + 1 + values[solvable + 1] % np.maximum(sizes - 1, 1)) % sizes,
             solutions,
         )
-    claims = _uniform(circuit, evidence[rows])[0].contains(values)
+    claims = CircuitPlan(circuit, evidence[rows]).contains(values)
 
     tensors = {name: batch[torch.from_numpy(rows)] for name, batch in problem.observed.items()}
     counts = [variables.count for variables in problem.random.values()]

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .origins import is_library
+from ..origins import is_library
 
 __all__ = ["Fingerprint", "fingerprint"]
 
@@ -48,7 +48,7 @@ def _record() -> None:
 
 
 def _is_fixed(module: str | None) -> bool:
-    return is_library(module) or str(module).partition(".")[0] == __package__
+    return is_library(module) or str(module).partition(".")[0] == "suchthat"
 
 
 class _Walker(pickle.Pickler):

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from .arguments import Arguments
-from .budget import Budget, Meter
-from .circuit import Circuit
-from .circuit.passes import Array
-from .compilation import Compiled, Problem, compile_problem
-from .errors import TooComplexError
+from ..batches.arguments import Arguments
+from ..batches.ragged import equal_rows
+from ..budget import Budget, Meter
+from ..circuit import Circuit
+from ..errors import TooComplexError
+from ..plan import Array
+from ..tracing import NeedsValue
 from .fingerprint import Fingerprint, fingerprint
-from .ragged import equal_rows
-from .tracing import NeedsValue
+from .problem import Compiled, Problem, compile_problem
 
 __all__ = ["Resolver"]
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from .discrete import Discrete, declared_batch_dims
-from .errors import Row, name_rows
+from ..discrete.argument import Discrete, declared_batch_dims
+from ..errors import Row, name_rows
 from .ragged import Mask, assign_masks, spread
 
 __all__ = ["Arguments", "Batch", "Parameters", "positions"]

@@ -7,12 +7,12 @@ from functools import lru_cache
 import numpy as np
 from torch import Tensor
 
-from .arguments import Batch
+from ..batches.arguments import Batch
+from ..batches.ragged import Group, group_rows
+from ..circuit.plan import CircuitPlan
+from ..plan import Array, Part, Plan, SplitPlan
+from ..variables import Variables
 from .cache import Found
-from .circuit.passes import Array
-from .circuit.plan import Part, Plan, Selection
-from .ragged import Group, group_rows
-from .tracing import Variables
 
 __all__ = ["make_plan"]
 
@@ -24,13 +24,11 @@ def make_plan(batch: Batch, resolve: Resolve) -> Plan:
     random = {name: argument.variables for name, argument in batch.random.items()}
     count = sum([variables.count for variables in random.values()])
     if not batch.rows:
-        return Plan([], 0, count)
+        return SplitPlan([], 0, count)
     if not batch.masks:
         found = resolve(random, batch.observed, batch.rows)
         if found[0][0] is None:
-            return Plan(
-                [Part(found[0][1], _slots_of(batch, random), found[0][2])], batch.rows, count
-            )
+            return CircuitPlan(found[0][1], found[0][2], _slots_of(batch, random))
     parts = []
     for group in group_rows(batch.masks, batch.rows):
         unpadded = {
@@ -45,9 +43,9 @@ def make_plan(batch: Batch, resolve: Resolve) -> Plan:
         variables = _kept(group, ((name, v.count) for name, v in random.items()))
         for rows, circuit, evidence in found:
             own = slice(None) if rows is None else rows
-            selection = Selection(group.rows.numpy()[own], columns[own], variables[own])
-            parts.append(Part(circuit, _slots_of(batch, unpadded), evidence, selection))
-    return Plan(parts, batch.rows, count)
+            plan = CircuitPlan(circuit, evidence, _slots_of(batch, unpadded))
+            parts.append(Part(plan, group.rows.numpy()[own], columns[own], variables[own]))
+    return SplitPlan(parts, batch.rows, count)
 
 
 def _kept(group: Group, widths: Iterable[tuple[str, int]]) -> Array:

@@ -1,0 +1,1 @@
+"""The arguments of a call: their roles, their batch and their padding."""

@@ -1,0 +1,1 @@
+"""Discrete random arguments, and their distribution given a constraint, for any engine."""

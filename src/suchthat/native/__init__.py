@@ -1,0 +1,1 @@
+"""What numba kernels share: SIMD vectors and threads."""
