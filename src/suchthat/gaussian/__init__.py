@@ -1,0 +1,1 @@
+"""Normal and multivariate normal arguments, given linear equalities and bounds."""
