@@ -90,11 +90,12 @@ class Overlapping(Linear):
         return terms.sum(-1)
 
     def _project(self, value: Tensor) -> Tensor:
+        floor = 1e-8 * value.detach().norm(dim=-1, keepdim=True)
         for _ in range(2):  # the second pass removes the first one's rounding error
             start = value
             value = start + _apply(self.gain, self.targets - _apply(self.matrix, start))
         # An equation whose terms must all be zero holds only if they are exactly so.
-        noise = _NOISE * _apply(self.gain.detach().abs(), self._sizes(start))
+        noise = _NOISE * (floor + _apply(self.gain.detach().abs(), self._sizes(start)))
         return with_value(value, value.masked_fill(value.abs() <= noise, 0))
 
     def _sizes(self, value: Tensor) -> Tensor:
