@@ -1,0 +1,166 @@
+"""The compiled queries. Each takes float64 logits, `low` and `high`, with one row an example."""
+
+import heapq
+import math
+
+import numpy as np
+
+from ..circuit.kernels import _next_uniform, kernel
+from ..circuit.passes import jit
+from ..native.lanes import if_equal, larger, load, load_column, store, store_column
+from ..plan import Array
+from .tilting import WIDTH, log_ratios, tilt
+from .tree import Tree, grow, layer, multiply_downward, multiply_upward, total
+
+_LONGEST_SHARED = 4096  # the rows of a block share windows, so longer ones go alone
+_LEAST_TOTAL = 1e-100  # only an impossible row has less
+
+
+@jit
+def _block_size(logits: Array) -> int:
+    return WIDTH if logits.shape[1] <= _LONGEST_SHARED else 1
+
+
+@kernel
+def sweep(
+    logits: Array, low: Array, high: Array, log_prob: Array, out: Array, relative: bool
+) -> None:
+    """Write log P(C), and the marginals if `out` has columns, less the priors if `relative`."""
+    step = _block_size(logits)
+    for start in range(0, len(logits), step):
+        rows = slice(start, start + step)
+        bits = tilt(logits[rows], low[rows], high[rows])
+        tree, ratios, block = grow(bits), log_ratios(bits), out[rows]
+        for lane in range(len(block)):
+            mass = total(tree, lane)
+            log_prob[start + lane] = ratios[lane] + math.log(mass) if mass else -np.inf
+        if out.shape[1]:
+            multiply_downward(tree.windows, tree.outside, tree.outside, tree.inside)
+        for bit in range(out.shape[1]):
+            zero = load(tree.inside, 2 * bit) * load(tree.outside, 2 * bit)
+            one = load(tree.inside, 2 * bit + 1) * load(tree.outside, 2 * bit + 1)
+            both = larger(zero + one, _LEAST_TOTAL)
+            if relative:  # in this form, a nearly certain bit keeps its digits
+                one = one * load(bits.prior, 2 * bit) - zero * load(bits.prior, 2 * bit + 1)
+            store_column(block, bit, one / both)
+
+
+@kernel
+def covariance(
+    logits: Array, low: Array, high: Array, vector: Array, out: Array, relative: bool
+) -> None:
+    """Write Cov(y | C) times a vector, less the same for the prior if `relative`.
+
+    It is the derivative of the marginals along the vector, so each layer has one of derivatives.
+    """
+    step = _block_size(logits)
+    for start in range(0, len(logits), step):
+        rows = slice(start, start + step)
+        bits, direction, block = tilt(logits[rows], low[rows], high[rows]), vector[rows], out[rows]
+        windows, inside, outside = grow(bits)
+        d_inside, d_outside = layer(len(inside), logits), layer(len(inside), logits)
+        for bit in range(out.shape[1]):
+            change = load(inside, 2 * bit) * load(inside, 2 * bit + 1) * load_column(direction, bit)
+            store(d_inside, 2 * bit, 0.0 - change)
+            store(d_inside, 2 * bit + 1, change)
+        multiply_upward(windows, d_inside, d_inside, inside, True)
+        multiply_downward(windows, outside, outside, inside)
+        multiply_downward(windows, d_outside, outside, d_inside)
+        multiply_downward(windows, d_outside, d_outside, inside)
+        for bit in range(out.shape[1]):
+            q, p = load(inside, 2 * bit), load(inside, 2 * bit + 1)
+            zero, one = load(outside, 2 * bit), load(outside, 2 * bit + 1)
+            own, both = load_column(direction, bit), q * zero + p * one
+            others = load(d_outside, 2 * bit + 1) * zero - load(d_outside, 2 * bit) * one
+            result = p * q * (own * zero * one + others) / (both * both)
+            if relative:
+                result -= load(bits.prior, 2 * bit) * load(bits.prior, 2 * bit + 1) * own
+            store_column(block, bit, if_equal(both, 0.0, 0.0, result))
+
+
+@kernel
+def sample(logits: Array, low: Array, high: Array, seeds: Array, out: Array) -> None:
+    """Write exact samples to `out[row, draw, bit]`. An impossible row gets zeros."""
+    step, size = _block_size(logits), max(logits.shape[1], 1)
+    counts = np.empty(2 * size, np.int64)
+    for start in range(0, len(logits), step):
+        rows = slice(start, start + step)
+        tree = grow(tilt(logits[rows], low[rows], high[rows]))
+        for lane in range(len(logits[rows])):
+            state, mass = np.uint64(seeds[start + lane]), total(tree, lane)
+            for draw in range(out.shape[1]):
+                state = _descend(tree, lane, mass, state, counts)
+                for bit in range(out.shape[2]):
+                    out[start + lane, draw, bit] = counts[size + bit]
+
+
+@jit
+def _descend(tree: Tree, lane: int, mass: float, state: np.uint64, counts: Array) -> np.uint64:
+    """Draw the root's count, then split each node's between its children. Returns the new state."""
+    windows, inside, outside = tree
+    state, uniform = _next_uniform(state)
+    remaining, counts[1] = uniform * mass, 0
+    for count in range(windows[1, 0], windows[1, 1] + 1):
+        term = inside[windows[1, 2] + count, lane] * outside[windows[1, 2] + count, lane]
+        if term > 0 and remaining >= 0:  # rounding never picks an impossible count
+            counts[1] = count
+        remaining -= term
+    for node in range(1, len(windows) // 2):
+        left, right, whole, chosen = 2 * node, 2 * node + 1, counts[node], 0
+        if whole:
+            state, uniform = _next_uniform(state)
+            remaining = uniform * inside[windows[node, 2] + whole, lane]
+            first = max(windows[left, 0], whole - windows[right, 1])
+            for count in range(first, min(windows[left, 1], whole - windows[right, 0]) + 1):
+                term = inside[windows[left, 2] + count, lane]
+                term *= inside[windows[right, 2] + whole - count, lane]
+                chosen = count if (term > 0) & (remaining >= 0) else chosen
+                remaining -= term
+        counts[left], counts[right] = chosen, whole - chosen
+    return state
+
+
+@kernel
+def top(logits: Array, low: Array, high: Array, order: Array, out: Array, found: Array) -> None:
+    """Write the likeliest solutions to the zeros of `out[row, rank, bit]`, and their number.
+
+    `order` sorts each row's logits downwards. The best solution of each count is a prefix of that.
+    Any other comes from it in one way: move the last one to the right, step by step, then the one
+    before it, and so on. A queue holds the next steps by how much they lose.
+    """
+    for row in range(len(logits)):
+        ranked, values = order[row], out[row]
+        forced = allowed = positive = 0
+        for logit in logits[row]:
+            forced += logit == np.inf
+            allowed += logit > -np.inf
+            positive += logit > 0
+        least, most, found[row] = max(low[row], forced), min(high[row], allowed), 0
+        if least > most:
+            continue
+        best = min(max(positive, least), most)
+        for place in range(best):
+            values[0, ranked[place]] = 1
+        # Loss, parent, the places that become 0 and 1, the ones still unmoved, where moves end.
+        queue = [(0.0, 0, -1, -1, best, allowed)]
+        while found[row] < len(values) and len(queue):
+            lost, parent, cleared, filled, unmoved, end = heapq.heappop(queue)
+            rank, moving = found[row], min(cleared, filled) >= 0
+            found[row] += 1
+            for bit in range(len(ranked)):
+                values[rank, bit] = values[parent, bit]
+            if cleared >= 0:
+                values[rank, ranked[cleared]] = 0
+            if filled >= 0:
+                values[rank, ranked[filled]] = 1
+            last, wall = unmoved - 1, filled if moving else end
+            for allow, old, new, rest, stop in (
+                (moving and filled + 1 < end, filled, filled + 1, unmoved, end),
+                (forced < unmoved < wall, last, unmoved, last, wall),
+                (not moving and best <= unmoved < most, -1, unmoved, unmoved + 1, end),
+                (not moving and best >= unmoved > least, last, -1, last, end),
+            ):
+                if allow:
+                    loss = logits[row, ranked[old]] if old >= 0 else 0.0
+                    loss -= logits[row, ranked[new]] if new >= 0 else 0.0
+                    heapq.heappush(queue, (lost + loss, rank, old, new, rest, stop))

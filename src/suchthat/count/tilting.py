@@ -1,0 +1,202 @@
+"""Exponential tilting, for a block of rows in float64 lanes.
+
+Adding one slope to all of a row's logits multiplies the probability of each count `j` by a
+constant times `exp(slope * j)`, and leaves the bits' law given the count unchanged. The slope chosen
+here makes the likeliest count of the interval a typical one, so nothing that matters underflows.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from ..circuit.passes import _exp, allocate, jit
+from ..native.lanes import (
+    LINE_BYTES,
+    exponent_of,
+    fill,
+    if_equal,
+    larger,
+    load,
+    load_column,
+    mantissa_of,
+    power_of_two,
+    smaller,
+    store,
+)
+from ..plan import Array
+
+WIDTH = LINE_BYTES // 8
+_MODERATE = 64.0  # with larger logits, the search for a slope starts from a pivot among them
+_NEWTON_STEPS = 12  # bisection takes over after these
+
+
+class Bits(NamedTuple):
+    """A block's bits. Lines are `[count, WIDTH]`, and other arrays have one entry a lane."""
+
+    logits: Array
+    prior: Array  # lines 2i and 2i + 1 are the probabilities that bit i is 0 and 1
+    tilted: Array  # the same for `logits - pivot + shift`, where a vast slope loses no digits
+    pivot: Array
+    shift: Array
+    low: Array  # the interval, cut to the counts within reach; an unused lane's is empty
+    high: Array
+
+
+@jit
+def tilt(rows: Array, low: Array, high: Array) -> Bits:
+    """Tilt up to `WIDTH` rows of logits. A row without columns gets one bit that is always 0."""
+    size = max(rows.shape[1], 1)
+    lines, lanes = allocate(5 * size + 2, rows), np.zeros((2, WIDTH), np.int64)
+    bits = Bits(
+        lines[:size], lines[size : 3 * size], lines[3 * size : 5 * size],
+        lines[-2], lines[-1], lanes[0], lanes[1],
+    )  # fmt: skip
+    store(lines, 0, -np.inf)
+    for bit in range(rows.shape[1]):
+        store(lines, bit, load_column(rows, bit))
+    store(lines, 5 * size, 0.0)
+    store(lines, 5 * size + 1, 0.0)
+    _search(bits, _cut_intervals(bits, low, high))
+    return bits
+
+
+@jit
+def _cut_intervals(bits: Bits, low: Array, high: Array) -> Array:
+    """Set the intervals, and return the largest finite magnitude of each lane's logits."""
+    forced = allowed = extent = fill(bits.logits, 0.0)
+    for bit in range(len(bits.logits)):
+        logit = load(bits.logits, bit)
+        forced += if_equal(logit, np.inf, 1.0, 0.0)
+        allowed += if_equal(logit, -np.inf, 0.0, 1.0)
+        magnitude = larger(logit, 0.0 - logit)
+        extent = larger(if_equal(magnitude, np.inf, 0.0, magnitude), extent)
+    totals = np.empty((3, WIDTH))
+    store(totals, 0, forced)
+    store(totals, 1, allowed)
+    store(totals, 2, extent)
+    for lane in range(WIDTH):
+        bits.low[lane], bits.high[lane] = 1, 0
+    for lane in range(len(low)):
+        bits.low[lane] = max(low[lane], int(totals[0, lane]))
+        bits.high[lane] = min(high[lane], int(totals[1, lane]))
+    return totals[2]
+
+
+@jit
+def _search(bits: Bits, extent: Array) -> None:
+    """Move each mean count to within about half a deviation of its interval, by Newton's method."""
+    state = np.zeros((5, WIDTH))
+    mean, variance, aim, floor, ceiling = state[0], state[1], state[2], state[3], state[4]
+    reach = math.log(4 * len(bits.logits))  # this far from zero, all bits together err by 1/4
+    _weigh(bits, state)
+    for line in range(len(bits.prior)):
+        store(bits.prior, line, load(bits.tilted, line))
+    step, moved = 0, True
+    while moved:
+        moved = False
+        for lane in range(WIDTH):
+            if step == 0:
+                aim[lane] = min(max(mean[lane], bits.low[lane] - 0.25), bits.high[lane] + 0.25)
+                floor[lane], ceiling[lane] = -extent[lane] - reach, extent[lane] + reach
+            gap = aim[lane] - mean[lane]
+            near = abs(gap) <= 0.25 + 0.5 * math.sqrt(variance[lane])
+            if near or bits.low[lane] > bits.high[lane]:
+                continue
+            moved, shift = True, bits.shift[lane]
+            if step == 0 and extent[lane] > _MODERATE:
+                shift = bits.pivot[lane] = _largest(bits.logits, lane, math.ceil(aim[lane]))
+                floor[lane], ceiling[lane] = -reach, reach
+            if gap > 0:
+                floor[lane] = max(floor[lane], shift)
+            else:
+                ceiling[lane] = min(ceiling[lane], shift)
+            shift += gap / variance[lane]
+            if step >= _NEWTON_STEPS or not floor[lane] < shift < ceiling[lane]:
+                shift = (floor[lane] + ceiling[lane]) / 2
+            bits.shift[lane] = shift
+        if moved:
+            _weigh(bits, state)
+        step += 1
+
+
+@jit
+def _largest(lines: Array, lane: int, rank: int) -> float:
+    """A lane's `rank`-th largest entry, by bisection on the bits of a float."""
+    keys = np.empty(len(lines), np.int64)
+    integers = lines.view(np.int64)
+    for line in range(len(lines)):  # flipping a negative float's other bits puts them in order
+        keys[line] = integers[line, lane] ^ ((integers[line, lane] >> 63) & (2**63 - 1))
+    key = -(2**63)
+    for power in range(63, -1, -1):
+        trial, above = 0 if power == 63 else key + (1 << power), 0
+        for line in range(len(keys)):
+            above += keys[line] >= trial
+        key = trial if above >= rank else key
+    line = 0
+    while keys[line] != key:
+        line += 1
+    return lines[line, lane]
+
+
+@jit
+def _weigh(bits: Bits, moments: Array) -> None:
+    """Set the tilted probabilities, and write their count's mean and variance."""
+    pivot, shift = load(bits.pivot, 0), load(bits.shift, 0)
+    mean = variance = fill(moments, 0.0)
+    for bit in range(len(bits.logits)):
+        logit = load(bits.logits, bit) - pivot + shift
+        factor, power = _exp(moments, smaller(0.0 - logit, logit))
+        odds = factor * power_of_two(power)
+        major = 1.0 / (1.0 + odds)
+        one = _if_positive(logit, major, odds * major)
+        store(bits.tilted, 2 * bit, _if_positive(logit, odds * major, major))
+        store(bits.tilted, 2 * bit + 1, one)
+        mean += one
+        variance += odds * major * major
+    store(moments, 0, mean)
+    store(moments, 1, variance)
+
+
+@njit(inline="always")
+def _if_positive(x: Any, then: Any, otherwise: Any) -> Any:
+    return if_equal(larger(x, 0.0), 0.0, otherwise, then)
+
+
+@njit(inline="always")
+def anchor(bits: Bits, lane: int) -> tuple[float, int]:
+    """A lane's slope, and the end of its interval to which that moves the mean."""
+    slope = bits.shift[lane] - bits.pivot[lane]
+    return slope, bits.low[lane] if slope > 0 else bits.high[lane]
+
+
+@jit
+def log_ratios(bits: Bits) -> Array:
+    """log P(j) less the tilted log P(j), at each lane's anchor `j`.
+
+    It is found at the tilted mode, whose probability is a plain product under both laws.
+    """
+    pivot, shift = load(bits.pivot, 0), load(bits.shift, 0)
+    ones = flips = exponent = fill(bits.logits, 0.0)
+    mantissa = fill(bits.logits, 1.0)
+    for bit in range(len(bits.logits)):
+        logit = load(bits.logits, bit)
+        ones += _if_positive(logit - pivot + shift, 1.0, 0.0)
+        flips += smaller(_if_positive(logit - pivot + shift, logit, 0.0 - logit), 0.0)
+        mantissa *= _major(bits.prior, bit) / _major(bits.tilted, bit)
+        exponent += exponent_of(mantissa)
+        mantissa = mantissa_of(mantissa)
+    totals = np.empty((3, WIDTH))
+    store(totals, 0, flips + exponent * math.log(2))
+    store(totals, 1, mantissa)
+    store(totals, 2, ones)
+    for lane in range(WIDTH):
+        slope, count = anchor(bits, lane)
+        totals[0, lane] += math.log(totals[1, lane]) + slope * (totals[2, lane] - count)
+    return totals[0]
+
+
+@njit(inline="always")
+def _major(pairs: Array, bit: int) -> Any:
+    return larger(load(pairs, 2 * bit), load(pairs, 2 * bit + 1))
