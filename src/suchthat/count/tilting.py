@@ -1,8 +1,8 @@
 """Exponential tilting, for a block of rows in float64 lanes.
 
 Adding one slope to all of a row's logits multiplies the probability of each count `j` by a
-constant times `exp(slope * j)`, and leaves the bits' law given the count unchanged. The slope chosen
-here makes the likeliest count of the interval a typical one, so nothing that matters underflows.
+constant times `exp(slope * j)`, and leaves the bits' law given the count unchanged. The slope
+chosen makes the likeliest count of the interval a typical one, so nothing that matters underflows.
 """
 
 import math

@@ -32,7 +32,7 @@ class Tree(NamedTuple):
 
 @jit
 def grow(bits: Bits) -> Tree:
-    """Compute the inside layer, and the root's outside, which undoes the tilt within the interval."""
+    """Compute the inside layer, and the root's outside, which undoes the tilt in the interval."""
     windows, lines = _lay_out(bits)
     tree = Tree(windows, layer(lines, bits.logits), layer(lines, bits.logits))
     for line in range(len(bits.tilted)):
