@@ -1,37 +1,43 @@
 """The constraint object, which answers every query about one rule."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
-import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
 from .batches.arguments import Arguments, Batch, Parameters
-from .batches.checking import Layout, check_rows
+from .batches.checking import Layout, Layouts, check_flat, check_rows
+from .batches.flat import flat_batches, flat_shape
 from .batches.ragged import Mask
-from .batches.running import run_all
+from .batches.running import Runner
 from .budget import Budget
-from .circuit import Circuit
-from .compiling.cache import Found, Resolver
-from .compiling.planning import make_plan
-from .compiling.problem import Problem
-from .discrete.conditioned import Conditioned
-from .discrete.posterior import Posterior
+from .compiling.cache import Resolver
+from .compiling.planning import make_queries
+from .compiling.problem import Form
 from .errors import TooComplexError
-from .plan import Plan
-from .variables import Variables
+from .grouped import GroupedQueries
+from .queries import Queries
 
 __all__ = ["Constraint", "check_solver", "constraint"]
 
 Names = str | Iterable[str]
 
-_REMEMBERED_LAYOUTS = 256
-
 
 def check_solver(solver: object) -> None:
     if solver != "exact":
         raise ValueError(f"There is no solver {solver!r}. The only one is 'exact'.")
+
+
+@dataclass
+class _Usage:
+    """What `summary` reports: the latest query's forms, and the compilations so far."""
+
+    forms: list[Form] = field(default_factory=list)
+    by_value: set[str] = field(default_factory=set)
+    compilations: int = 0
 
 
 class Constraint:
@@ -57,9 +63,8 @@ class Constraint:
         self._parameters = Parameters(predicate)
         self.shared = self._names("shared", shared)
         self.specialize = self._names("specialize", specialize) - self.shared
-        self._layouts: dict[Layout, None] = {}
-        self._latest: tuple[list[Circuit], set[str]] = [], set()
-        self._compilations = 0
+        self._layouts = Layouts()
+        self._usage = _Usage()
 
     def _names(self, option: str, names: Names) -> frozenset[str]:
         names = frozenset([names] if isinstance(names, str) else names)
@@ -75,49 +80,62 @@ class Constraint:
         return self.predicate(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_layouts": {}, "_latest": ([], set()), "_compilations": 0}
+        return vars(self) | {"_layouts": Layouts(), "_usage": _Usage()}
 
     def __repr__(self) -> str:
         name = getattr(self, "__name__", type(self.predicate).__name__)
         return f"Constraint({name}({', '.join(self._parameters.signature.parameters)}))"
 
     def log_prob(
-        self, /, *args: Any, mask: Mask = None, solver: Literal["exact"] = "exact", **kwargs: Any
+        self,
+        /,
+        *args: Any,
+        mask: Mask = None,
+        index: Tensor | None = None,
+        solver: Literal["exact"] = "exact",
+        **kwargs: Any,
     ) -> Tensor:
         """log P(C), `[*batch]`. Where C is impossible it is `-inf`, with zero gradient.
+
+        A real equality has probability zero, so it contributes a density instead.
 
         Args:
             mask: For a padded batch, a bool tensor that is False at absent entries, or a
                 dictionary with one for each padded argument.
+            index: For flat arguments, each entry's group. The groups are then the batch.
 
         Example:
+            >>> import torch
             >>> from torch.distributions import Bernoulli
             >>> either = constraint(lambda y: y[0] or y[1])
             >>> either.log_prob(Bernoulli(probs=torch.tensor([[0.5, 0.5]]))).exp()
             tensor([0.7500])
         """
         check_solver(solver)
-        posterior = self._posterior(args, kwargs, mask)
-        return posterior.deliver(posterior.log_prob(), posterior.batch_shape)
+        return self._queries(args, kwargs, mask, index).log_prob()
 
-    def condition(self, /, *args: Any, mask: Mask = None, **kwargs: Any) -> Conditioned:
+    def condition(
+        self, /, *args: Any, mask: Mask = None, index: Tensor | None = None, **kwargs: Any
+    ) -> Any:
         """The distribution p(y | C). Raises `UnsatisfiableError` if C is impossible in a row.
 
         Example:
+            >>> import torch
             >>> from torch.distributions import Bernoulli
             >>> either = constraint(lambda y: y[0] or y[1])
             >>> either.condition(Bernoulli(probs=torch.tensor([[0.5, 0.5]]))).marginals
             tensor([[0.6667, 0.6667]])
         """
-        posterior = self._posterior(args, kwargs, mask)
-        posterior.freeze()
-        remedy = "Leave such rows out: log_prob() is -inf for them."
-        with torch.no_grad():
-            posterior.refuse_impossible(posterior.log_prob().numpy(), remedy)
-        return Conditioned(posterior)
+        return self._queries(args, kwargs, mask, index).condition()
 
     def check(
-        self, /, *args: Any, mask: Mask = None, batch_dims: int | None = None, **kwargs: Any
+        self,
+        /,
+        *args: Any,
+        mask: Mask = None,
+        index: Tensor | None = None,
+        batch_dims: int | None = None,
+        **kwargs: Any,
     ) -> Tensor:
         """Run the predicate on each row of plain values, and return `[*batch]` bools.
 
@@ -128,111 +146,93 @@ class Constraint:
                 the shapes that this constraint last saw in a query, or else one.
 
         Example:
+            >>> import torch
             >>> constraint(lambda y: y[0] or y[1]).check(torch.tensor([[0, 0], [0, 1]]))
             tensor([False,  True])
         """
-        layouts = [*reversed(self._layouts)]
         if args and isinstance(args[0], tuple) and all(isinstance(x, Tensor) for x in args[0]):
-            args, kwargs = self._unpack(args, kwargs, layouts)
-        arguments, mask = self._bind(args, kwargs, mask)
+            args, kwargs = self._parameters.spread(args, kwargs, self._layouts.random)
+        arguments, mask, index = self._parameters.bind(args, kwargs, mask, index)
+        tensors = self._batched(arguments)
+        if not tensors or any(isinstance(x, Distribution) for x in tensors.values()):
+            raise TypeError(
+                "check() takes tensors of plain values, with a batch axis. For a distribution, "
+                "use log_prob() or condition()."
+            )
         holds = functools.partial(self._holds, arguments)
-        return check_rows(holds, arguments, self.shared, layouts, mask, batch_dims)
+        layout = self._layouts.of(tensors, batch_dims, flat=index is not None)
+        if index is None:
+            return check_rows(holds, tensors, layout, mask)
+        return check_flat(holds, tensors, layout, index)
 
-    def summary(self, /, *args: Any, mask: Mask = None, **kwargs: Any) -> str:
+    def summary(
+        self, /, *args: Any, mask: Mask = None, index: Tensor | None = None, **kwargs: Any
+    ) -> str:
         """The engine and the compiled size, for these arguments or else for the latest query."""
         if args or kwargs:
-            self._posterior(args, kwargs, mask)
-        circuits, by_value = self._latest
-        if not circuits:
+            self._queries(args, kwargs, mask, index)
+        usage = self._usage
+        if not usage.forms:
             return f"{self!r}: not compiled yet. Pass summary() the arguments of a query."
-        largest = max(circuits, key=lambda circuit: circuit.edges)
-        evidence = len(largest.sizes) - largest.random_variables
-        lines = [
-            repr(self),
-            "engine: circuit",
-            f"variables: {largest.random_variables:,} random, {evidence:,} evidence",
-            f"size: {largest.nodes:,} nodes, {largest.edges:,} edges",
-            f"compilations: {self._compilations:,}",
-        ]
-        if len(circuits) > 1:
-            lines.append(f"circuits in the batch: {len(circuits):,}, of which this is the largest")
-        if by_value:
-            lines.append(f"compiled for each value of: {', '.join(sorted(by_value))}")
+        largest = max(usage.forms, key=lambda form: form.size)
+        lines = [repr(self), *largest.describe(), f"compilations: {usage.compilations:,}"]
+        if len(usage.forms) > 1:
+            lines.append(f"forms in the batch: {len(usage.forms):,}, of which this is the largest")
+        if usage.by_value:
+            lines.append(f"compiled for each value of: {', '.join(sorted(usage.by_value))}")
         return "\n  ".join(lines)
 
-    def _bind(self, args: Any, kwargs: dict[str, Any], mask: Any) -> tuple[Arguments, Mask]:
-        names = self._parameters.signature.parameters
-        if (
-            mask is not None
-            and "mask" in names
-            and "mask" not in self._parameters.names[: len(args)]
-        ):
-            return self._parameters.bind(
-                args, kwargs | {"mask": mask}
-            ), None  # it is the predicate's own
-        return self._parameters.bind(args, kwargs), mask
+    def _batched(self, arguments: Arguments) -> dict[str, Any]:
+        """The arguments that have a batch axis."""
+        values = arguments.values.items()
+        return {
+            n: x
+            for n, x in values
+            if isinstance(x, Distribution) or (isinstance(x, Tensor) and n not in self.shared)
+        }
 
-    def _unpack(
-        self, args: Any, kwargs: dict[str, Any], layouts: list[Layout]
-    ) -> tuple[Any, dict[str, Any]]:
-        """Spread a tuple of values over the random arguments."""
-        values, *rest = args
-        if not layouts or len(layouts[0].random) != len(values):
-            return (*values, *rest), kwargs
-        random, others = dict(zip(layouts[0].random, values, strict=True)), iter(rest)
-        for name in self._parameters.names:
-            if (
-                name not in random
-                and name not in kwargs
-                and (value := next(others, self)) is not self
-            ):
-                random[name] = value
-        if not random.keys() <= {*self._parameters.signature.parameters}:
-            return (*values, *rest), kwargs
-        return (), kwargs | random
+    def _holds(
+        self, arguments: Arguments, rows: Mapping[str, Tensor], real: Collection[str]
+    ) -> Tensor:
+        return Runner(self.predicate, arguments, rows, real).all()
 
-    def _holds(self, arguments: Arguments, rows: Mapping[str, Tensor]) -> Tensor:
-        return run_all(self.predicate, arguments, rows)
+    def _resolver(self, arguments: Arguments, constants: dict[str, Any]) -> Any:
+        return Resolver(self.predicate, arguments, constants, self.specialize, self.budget)
 
-    def _posterior(self, args: Any, kwargs: dict[str, Any], mask: Mask) -> Posterior:
-        arguments, mask = self._bind(args, kwargs, mask)
-        batch = Batch(arguments, self.shared, mask)
-        plan = self._plan(batch)
-        events = [(name, argument.variables.event_shape) for name, argument in batch.random.items()]
-        events += [(name, tensor.shape[1:]) for name, tensor in batch.observed.items()]
-        layout = Layout(tuple(events), tuple(batch.random), len(batch.shape))
-        self._layouts.pop(layout, None)
-        self._layouts[layout] = None
-        if len(self._layouts) > _REMEMBERED_LAYOUTS:
-            self._layouts = dict.fromkeys([*self._layouts][1:])
-        return Posterior(batch.random, plan)
-
-    def _plan(self, batch: Batch) -> Plan:
-        resolver = Resolver(
-            (self.predicate, batch.constants, [*batch.arguments.values]), self.budget
+    def _queries(
+        self, args: Any, kwargs: dict[str, Any], mask: Mask, index: Tensor | None
+    ) -> Queries:
+        arguments, mask, index = self._parameters.bind(args, kwargs, mask, index)
+        if index is None:
+            batch = Batch(arguments, self.shared, mask)
+            events = [(name, variables.event_shape) for name, variables in batch.variables.items()]
+            events += [(name, tensor.shape[1:]) for name, tensor in batch.observed.items()]
+            layout = Layout(tuple(events), len(batch.shape), tuple(batch.random), batch.real)
+            self._layouts.note(layout, flat=False)
+            return self._answer([batch])[0]
+        values = self._batched(arguments)
+        flat, batches = flat_batches(arguments, values, self.shared, index)
+        shapes = {name: tuple(flat_shape(value)[1:]) for name, value in values.items()}
+        random = tuple(batches[0].random)
+        self._layouts.note(Layout(tuple(shapes.items()), 1, random, batches[0].real), flat=True)
+        return GroupedQueries(
+            flat, self._answer(batches), {name: len(shapes[name]) for name in random}
         )
 
-        circuits: list[Circuit] = []
-
-        def resolve(
-            random: Mapping[str, Variables], observed: Mapping[str, Tensor], rows: int
-        ) -> list[Found]:
-            problem = Problem(self.predicate, batch.arguments, random, observed, rows)
-            found = resolver.resolve(problem, self.specialize.intersection(observed))
-            circuits.extend(circuit for _, circuit, _ in found)
-            return found
-
+    def _answer(self, batches: list[Batch]) -> list[Queries]:
+        resolver = self._resolver(batches[0].arguments, batches[0].constants)
         try:
-            plan = make_plan(batch, resolve)
+            queries = [make_queries(batch, resolver.find) for batch in batches]
         except TooComplexError as error:
             raise TooComplexError(
                 f"{self!r} is too complex to compile exactly: {error}\n"
                 "Try splitting it into smaller constraints and adding their losses, fewer outputs "
-                "at a time, or more room with constraint(..., budget=Budget(seconds=..., nodes=...))."
+                "at a time, or more room: constraint(..., budget=Budget(seconds=..., nodes=...))."
             ) from None
-        self._compilations += resolver.compilations
-        self._latest = circuits, resolver.by_value
-        return plan
+        usage = self._usage
+        usage.forms, usage.by_value = resolver.forms, resolver.by_value
+        usage.compilations += resolver.compilations
+        return queries
 
 
 @overload
@@ -259,6 +259,7 @@ def constraint(predicate: Callable[..., Any] | None = None, /, **options: Any) -
         budget: What one compilation may spend.
 
     Example:
+        >>> import torch
         >>> @constraint
         ... def adds_up(digits, total):
         ...     return digits.sum() == total
@@ -271,7 +272,7 @@ def constraint(predicate: Callable[..., Any] | None = None, /, **options: Any) -
     if isinstance(predicate, Constraint):
         if not options:
             return predicate
-        kept = {
+        kept: dict[str, Any] = {
             "shared": predicate.shared,
             "specialize": predicate.specialize,
             "budget": predicate.budget,

@@ -1,8 +1,20 @@
-"""The errors that suchthat raises beside Python's own."""
+"""The errors that suchthat raises beside Python's own, and how they name rows."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
-__all__ = ["TooComplexError", "UnsatisfiableError", "UnsupportedError", "name_rows"]
+import numpy as np
+from torch import Tensor
+
+__all__ = [
+    "TooComplexError",
+    "UnsatisfiableError",
+    "UnsupportedError",
+    "name_rows",
+    "positions",
+    "refuse_impossible",
+]
 
 Row = int | tuple[int, ...]
 
@@ -21,6 +33,28 @@ class UnsatisfiableError(ValueError):
     def __init__(self, message: str, rows: Sequence[Row] = ()) -> None:
         super().__init__(message)
         self.rows = list(rows)
+
+
+def refuse_impossible(
+    log_prob: Tensor, remedy: str = "Leave such rows out: log_prob() is -inf for them."
+) -> None:
+    """Raise for the rows whose log P(C) is `-inf`."""
+    impossible = log_prob == -math.inf
+    if impossible.any():
+        rows = positions(impossible.flatten().nonzero()[:, 0].cpu(), log_prob.shape)
+        raise UnsatisfiableError(
+            f"The constraint cannot hold in {name_rows(rows)}: no value satisfies it there, or "
+            f"each that does has probability zero. {remedy}",
+            rows,
+        )
+
+
+def positions(rows: Any, batch_shape: Sequence[int]) -> list[Row]:
+    """Flat row numbers as the user counts them."""
+    flat = np.asarray(rows, np.int64)
+    if len(batch_shape) < 2:
+        return flat.tolist()
+    return list(zip(*(axis.tolist() for axis in np.unravel_index(flat, batch_shape)), strict=True))
 
 
 def name_rows(rows: Sequence[Row], most: int = 10) -> str:

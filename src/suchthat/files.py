@@ -3,19 +3,20 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .batches.arguments import Arguments, Batch
+from .batches.arguments import Arguments
 from .circuit import Circuit
 from .circuit.plan import CircuitPlan
 from .circuit.sdd import read_sdd
 from .compiling.cache import Found
-from .compiling.planning import make_plan
+from .compiling.circuits import CircuitForm
+from .compiling.problem import Form
 from .constraints import Constraint
-from .plan import Plan
 from .variables import Variables
 
 __all__ = ["read"]
@@ -41,6 +42,10 @@ class _Accepts:
 
     def __init__(self, circuit: Circuit, name: str) -> None:
         self.circuit, self.__name__ = circuit, name
+        kinds = (
+            Variables((circuit.random_variables,), 2, binary=binary) for binary in (False, True)
+        )
+        self.forms = [CircuitForm(circuit, None, [kind]) for kind in kinds]
 
     def __call__(self, y: Tensor) -> Tensor:
         return self.each(y.unsqueeze(0))[0]
@@ -53,6 +58,12 @@ class _Accepts:
         found = plan.contains(rows.long().cpu().numpy())
         return torch.from_numpy(found).to(rows.device)
 
+    def form(self, variables: Variables) -> CircuitForm:
+        self.expect(variables.event_shape)
+        if variables.size != 2:
+            raise ValueError(f"{self.__name__} is about bits, so its argument must be a Bernoulli.")
+        return self.forms[variables.binary]
+
     def expect(self, shape: tuple[int, ...]) -> None:
         count = self.circuit.random_variables
         if shape != (count,):
@@ -62,23 +73,31 @@ class _Accepts:
             )
 
 
+class _Finder:
+    """Stands in for the compiler: the one form fits every call, or none."""
+
+    compilations = 0
+
+    def __init__(self, predicate: _Accepts) -> None:
+        self._predicate = predicate
+        self.forms: list[Form] = []
+        self.by_value: set[str] = set()
+
+    def find(self, random: Mapping[str, Variables], observed: object, rows: int) -> list[Found]:
+        form = self._predicate.form(random["y"])
+        self.forms.append(form)
+        return [Found(None, form, form.bind(np.empty((rows, 0), np.int64)))]
+
+
 class _CircuitConstraint(Constraint):
     predicate: _Accepts
 
     def __init__(self, predicate: _Accepts) -> None:
         super().__init__(predicate)
-        self._latest = [predicate.circuit], set()
+        self._usage.forms = [predicate.forms[True]]
 
-    def _holds(self, arguments: Arguments, rows: Mapping[str, Tensor]) -> Tensor:
+    def _holds(self, arguments: Arguments, rows: Mapping[str, Tensor], real: object) -> Tensor:
         return self.predicate.each(rows["y"])
 
-    def _plan(self, batch: Batch) -> Plan:
-        def resolve(random: Mapping[str, Variables], observed: object, rows: int) -> list[Found]:
-            self.predicate.expect(random["y"].event_shape)
-            if random["y"].size != 2:
-                raise ValueError(
-                    f"{self!r} is about bits, but got {random['y'].size} classes. Use a Bernoulli."
-                )
-            return [(None, self.predicate.circuit, np.empty((rows, 0), np.int64))]
-
-        return make_plan(batch, resolve)
+    def _resolver(self, arguments: Arguments, constants: dict[str, Any]) -> _Finder:
+        return _Finder(self.predicate)

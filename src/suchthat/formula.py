@@ -1,4 +1,4 @@
-"""One hash-consed expression graph for logic and bounded arithmetic.
+"""One hash-consed expression graph for logic, bounded arithmetic and linear reals.
 
 Every node has an exact rational value, and logic is arithmetic on 0 and 1. The constructors fold
 constants, and collapse any function of a single variable to a table of its values.
@@ -13,13 +13,24 @@ from itertools import product
 from typing import Any
 
 from .budget import Meter
-from .errors import TooComplexError
+from .errors import TooComplexError, UnsupportedError
 
-__all__ = ["Formula", "Node", "Op", "Value", "descendants", "flatten", "gcd"]
+__all__ = [
+    "Formula",
+    "Node",
+    "Op",
+    "Value",
+    "conjuncts",
+    "descendants",
+    "flatten",
+    "gcd",
+    "is_random",
+]
 
 Value = int | Fraction
 
 MAX_TABLE = 2**20
+_ENDLESS = 2**1200  # a real node's nominal range, past that of any float
 _INT64 = (-(2**63), 2**63 - 1)
 
 
@@ -35,6 +46,11 @@ class Op(IntEnum):
     NOT = auto()
     AND = auto()
     IF = auto()
+    REAL = auto()  # a real variable's index
+    PARAMETER = auto()  # an observed real number's slot
+    LARGEST = auto()  # of real arguments
+    ZERO = auto()  # whether a real argument is
+    NONPOSITIVE = auto()  # likewise
 
 
 class Node:
@@ -44,6 +60,7 @@ class Node:
         index: Its place in the formula, after all of its arguments.
         leaf: The variable or observed value that alone decides it through a table, if any.
         unbounded: Whether it is, or sums, an observed value that may be any integer.
+        real: Whether its values are a continuum instead. Then its range and step mean nothing.
     """
 
     __slots__ = (
@@ -55,6 +72,7 @@ class Node:
         "leaf",
         "low",
         "op",
+        "real",
         "step",
         "unbounded",
     )
@@ -72,7 +90,7 @@ class Node:
         self.index, self.op, self.args, self.data = index, op, args, data
         self.low, self.high, self.step = low, high, step
         self.leaf: Node | None = None
-        self.unbounded = False
+        self.unbounded = self.real = False
         self._values: Sequence[Value] | None = None
 
     def __repr__(self) -> str:
@@ -88,7 +106,7 @@ class Node:
 
     @property
     def integral(self) -> bool:
-        return self.low.denominator == 1 and self.step.denominator == 1
+        return self.low.denominator == 1 and self.step.denominator == 1 and not self.real
 
     def snap(self, low: Value, high: Value) -> tuple[Value, Value]:
         """Narrow a range to this node's possible values. It is empty when `low > high`."""
@@ -102,6 +120,8 @@ class Node:
     @property
     def values(self) -> Sequence[Value]:
         """In ascending order, every value that it takes, and perhaps some that it does not."""
+        if self.real:
+            raise UnsupportedError("This operation is not supported on real random values.")
         if self._values is None:
             for node in descendants([self], lambda node: node._values is None and node._sparse()):
                 if node._values is None:
@@ -160,8 +180,26 @@ def descendants(
     return sorted(seen, key=lambda node: node.index)
 
 
+def is_random(node: Node) -> bool:
+    return any(below.op in (Op.VARIABLE, Op.REAL) for below in descendants([node]))
+
+
+def conjuncts(root: Node, enter: Callable[[Node], bool] = lambda _: True) -> list[Node]:
+    """The parts of nested conjunctions in order, opening only those to `enter`."""
+    seen, parts, pending = set(), [], [root]
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            if node.op is Op.AND and enter(node):
+                pending += reversed(node.args)
+            else:
+                parts.append(node)
+    return parts
+
+
 def _expansions(terms: dict[Node, Value], constant: Value) -> Iterator[Value]:
-    """Replace the sums in `terms` by their own terms, outermost first, yielding each new constant."""
+    """Open the sums in `terms`, outermost first, yielding the constant after each."""
     sums = [(-node.index, node) for node in terms if node.op is Op.SUM]
     heapq.heapify(sums)
     while sums:
@@ -236,6 +274,17 @@ class Formula:
         node = self._make(Op.OBSERVED, (), slot, low, high)
         node.unbounded = (low, high) == _INT64
         node.leaf = node if high - low <= 256 else None
+        return node
+
+    def real(self, index: int) -> Node:
+        return self._make_real(Op.REAL, (), index)
+
+    def parameter(self, slot: int) -> Node:
+        return self._make_real(Op.PARAMETER, (), slot)
+
+    def _make_real(self, op: Op, args: tuple[Node, ...], data: Any = None) -> Node:
+        node = self._make(op, args, data, -_ENDLESS, _ENDLESS)
+        node.real = True
         return node
 
     def bounded(self, node: Node) -> Node:
@@ -342,6 +391,8 @@ class Formula:
             return args[0]
         if factors == (-1,) and constant == 1 and args[0].boolean:
             return self.not_(args[0])
+        if any(arg.real for arg in args):
+            return self._make_real(Op.SUM, args, (factors, constant))
         low = high = constant
         for node, factor in zip(args, factors, strict=True):
             low += factor * (node.low if factor > 0 else node.high)
@@ -357,10 +408,35 @@ class Formula:
     def subtract(self, a: Node, b: Node) -> Node:
         return self.sum([(a, 1), (b, -1)])
 
+    def largest(self, *nodes: Node) -> Node:
+        """The maximum of real nodes."""
+        args = (arg for node in nodes for arg in (node.args if node.op is Op.LARGEST else [node]))
+        return self._make_real(Op.LARGEST, tuple(dict.fromkeys(args)))
+
     # Comparisons
+
+    def _real_sign(self, op: Op, node: Node) -> Node:
+        """Whether a real node is zero, or at most zero. A lone maximum opens into its cases."""
+        if node.constant:
+            return self.constant(int(node.data == 0 if op is Op.ZERO else node.data <= 0))
+        terms, constant = flatten(node)
+        maxima = [term for term in terms if term.op is Op.LARGEST]
+        if op is Op.ZERO or len(maxima) != 1:
+            flat = self.sum(terms.items(), constant)
+            return self._real_sign(op, flat) if flat.constant else self._make(op, (flat,), None)
+        factor = terms.pop(maxima[0])
+        cases = (self.sum([*terms.items(), (arg, factor)], constant) for arg in maxima[0].args)
+        return (self.and_ if factor > 0 else self.or_)(
+            *(self._real_sign(op, case) for case in cases)
+        )
 
     def within(self, node: Node, low: Value, high: Value) -> Node:
         """Whether `low <= node <= high`."""
+        if node.real:
+            ends = self.constant(low), self.constant(high)
+            if low == high:
+                return self.equal(node, ends[0])
+            return self.and_(self.at_most(ends[0], node), self.at_most(node, ends[1]))
         low, high = node.snap(low, high)
         if low > high or (low, high) == (node.low, node.high):
             return self.false if low > high else self.true
@@ -375,11 +451,11 @@ class Formula:
             return self.within(self.bounded(node), low, high)
         if node.op is Op.SUM and (high == node.low or low == node.high):
             # A sum is at its extreme when every term is, and conjuncts may compile separately.
-            ends = (
+            extremes = (
                 (arg, arg.high if (factor > 0) == (low == node.high) else arg.low)
                 for arg, factor in zip(node.args, node.data[0], strict=True)
             )
-            return self.and_(*(self._at(arg, end) for arg, end in ends))
+            return self.and_(*(self._at(arg, end) for arg, end in extremes))
         return self._make(Op.WITHIN, (node,), (low, high))
 
     def _at(self, node: Node, value: Value) -> Node:
@@ -389,11 +465,15 @@ class Formula:
         return self.within(node, value, value)
 
     def equal(self, a: Node, b: Node) -> Node:
+        if a.real or b.real:
+            return self._real_sign(Op.ZERO, self.subtract(a, b))
         if b.constant:
             return self.within(a, b.data, b.data)
         return self.within(self.subtract(a, b), 0, 0)
 
     def at_most(self, a: Node, b: Node) -> Node:
+        if a.real or b.real:
+            return self._real_sign(Op.NONPOSITIVE, self.subtract(a, b))
         if a.constant:
             return self.within(b, a.data, b.high)
         if b.constant:
@@ -442,6 +522,8 @@ class Formula:
             return b if condition is self.false else a
         if leaf := self._common_leaf((condition, a, b)):
             return self._fold(leaf, (condition, a, b), lambda c, x, y: x if c else y)
+        if a.real or b.real:
+            return self._make_real(Op.IF, (condition, a, b))
         if a.boolean and b.boolean:
             if a is self.true or a is condition:
                 return self.or_(condition, b)

@@ -1,16 +1,16 @@
 """The semantic loss, -log P(C)."""
 
+import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 
 from .batches.ragged import Mask
 from .constraints import Constraint, check_solver, constraint
-from .discrete.posterior import Posterior
-from .plan import Array
+from .errors import refuse_impossible
+from .queries import DiscreteQueries
 
 __all__ = ["ConstraintLoss", "constraint_loss"]
 
@@ -29,25 +29,23 @@ class ConstraintLoss(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.constraint!r}, reduction={self.reduction!r}"
 
-    def forward(self, /, *args: Any, mask: Mask = None, **kwargs: Any) -> Tensor:
-        posterior = self.constraint._posterior(args, kwargs, mask)
-        loss = posterior.log_prob(partial(self._reduce, posterior))
-        return posterior.deliver(loss, posterior.batch_shape if self.reduction == "none" else ())
-
-    def _reduce(self, posterior: Posterior, log_prob: Array) -> tuple[Array | float, float]:
-        """The loss, and its derivative by each row. An impossible row has no gradient anyway."""
-        total, count = float(np.add.reduce(log_prob)), len(log_prob)
-        if total == -np.inf:
-            if not self.skip_impossible:
-                remedy = "Correct the data, or use constraint_loss(..., skip_impossible=True)."
-                posterior.refuse_impossible(log_prob, remedy)
-            possible = log_prob > -np.inf
-            log_prob = np.where(possible, log_prob, 0.0)
-            total, count = log_prob.sum(), int(possible.sum())
+    def forward(
+        self, /, *args: Any, mask: Mask = None, index: Tensor | None = None, **kwargs: Any
+    ) -> Tensor:
+        queries = self.constraint._queries(args, kwargs, mask, index)
+        if isinstance(queries, DiscreteQueries) and self.reduction != "none":
+            total = queries.total(mean=self.reduction == "mean")
+            if total is not None:
+                return total
+        log_prob = queries.log_prob()
+        if not self.skip_impossible:
+            remedy = "Correct the data, or use constraint_loss(..., skip_impossible=True)."
+            refuse_impossible(log_prob, remedy)
+        possible = log_prob > -math.inf
+        losses = torch.where(possible, -log_prob, 0.0)
         if self.reduction == "none":
-            return 0.0 - log_prob, -1.0
-        weight = -1 / max(count, 1) if self.reduction == "mean" else -1.0
-        return total * weight + 0.0, weight
+            return losses
+        return losses.sum() / (possible.sum().clamp(min=1) if self.reduction == "mean" else 1)
 
 
 def constraint_loss(

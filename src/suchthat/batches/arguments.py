@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, MultivariateNormal, Normal
 
-from ..discrete.argument import Discrete, declared_batch_dims
-from ..errors import Row, name_rows
+from ..discrete.argument import Discrete, base_of, declared_batch_dims
+from ..errors import name_rows, positions
+from ..variables import Variables, variables
 from .ragged import Mask, assign_masks, spread
 
 __all__ = ["Arguments", "Batch", "Parameters", "positions"]
@@ -42,7 +42,38 @@ class Parameters:
             if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         )
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+    def bind(
+        self, args: Sequence[Any], kwargs: dict[str, Any], mask: Any, index: Any
+    ) -> tuple[Arguments, Any, Any]:
+        """The arguments, the mask and the index. A predicate's own `mask` or `index` goes to it."""
+        if mask is None and index is None:
+            return self._bind(args, kwargs), None, None
+        options, given = {"mask": mask, "index": index}, self.names[: len(args)]
+        own = {n: x for n, x in options.items() if x is not None and n in self.signature.parameters}
+        own = {name: options.pop(name) for name in own if name not in given}
+        if all(options.get(name) is not None for name in ("mask", "index")):
+            raise ValueError("Give mask= for padded arguments or index= for flat ones, not both.")
+        return self._bind(args, kwargs | own), options.get("mask"), options.get("index")
+
+    def spread(
+        self, args: Sequence[Any], kwargs: dict[str, Any], random: Sequence[str] | None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Arguments whose first is a tuple, with one value for each of the `random` ones."""
+        values, *rest = args
+        if (
+            random is None
+            or len(random) != len(values)
+            or not {*random} <= {*self.signature.parameters}
+        ):
+            return (*values, *rest), kwargs
+        others = [name for name in self.names if name not in random and name not in kwargs]
+        if len(rest) > len(others):
+            raise TypeError(f"The predicate takes {self.signature}: too many arguments.")
+        return (), kwargs | dict(zip(random, values, strict=True)) | dict(
+            zip(others, rest, strict=False)
+        )
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         if not kwargs and self.required <= len(args) <= len(self.names):
             return Arguments(dict(zip(self.names, args, strict=False)), len(args))
         try:
@@ -53,12 +84,32 @@ class Parameters:
         return Arguments(dict(zip(names, bound.args, strict=False)) | bound.kwargs, len(bound.args))
 
 
-def positions(rows: Any, batch_shape: Sequence[int]) -> list[Row]:
-    """Flat row numbers as the user counts them."""
-    flat = np.asarray(rows, np.int64)
-    if len(batch_shape) < 2:
-        return flat.tolist()  # type: ignore[no-any-return]
-    return list(zip(*(axis.tolist() for axis in np.unravel_index(flat, batch_shape)), strict=True))
+def require_random(names: Collection[str]) -> None:
+    if not names:
+        raise TypeError(
+            "No argument is a distribution, so nothing is random. Wrap the network's output: "
+            "Bernoulli(logits=x) for bits or Categorical(logits=x) for classes, from "
+            "torch.distributions. To test plain values, use check()."
+        )
+
+
+def _is_real(distribution: Distribution) -> bool:
+    return isinstance(base_of(distribution), (Normal, MultivariateNormal))
+
+
+def _real_variables(name: str, distribution: Distribution, batch_dims: int) -> Variables:
+    if not _is_real(distribution):
+        raise TypeError(
+            f"Argument {name!r} is a {type(distribution).__name__}, beside a Normal or a "
+            "MultivariateNormal. Random arguments must be all discrete or all Gaussian."
+        )
+    if len(distribution.batch_shape) < batch_dims:
+        raise ValueError(
+            f"Argument {name!r} has batch shape {tuple(distribution.batch_shape)}, but needs "
+            f"{batch_dims} or more axes there. For one example, use unsqueeze(0)."
+        )
+    shape = distribution.batch_shape + distribution.event_shape
+    return variables(tuple(shape[batch_dims:]), 0, False, False, distribution.mean.dtype)
 
 
 class Batch:
@@ -66,11 +117,10 @@ class Batch:
 
     Attributes:
         shape: The batch's axes. Everything else counts its rows in row-major order.
+        random: Each random argument: a `Discrete`, or if `real` the user's distribution.
         observed: Each observed tensor, on the CPU, as `[rows, ...]`.
         masks: The mask of each padded argument, as `[rows, ...]`.
     """
-
-    __slots__ = ("arguments", "constants", "masks", "observed", "random", "rows", "shape")
 
     def __init__(self, arguments: Arguments, shared: Collection[str], mask: Mask) -> None:
         self.arguments = arguments
@@ -92,24 +142,25 @@ class Batch:
                 self.refuse_nan(name, tensor)
 
     def _read_random(self, distributions: dict[str, Distribution]) -> None:
-        if not distributions:
-            raise TypeError(
-                "No argument is a distribution, so nothing is random. Wrap the network's output: "
-                "Bernoulli(logits=x) for bits or Categorical(logits=x) for classes, from "
-                "torch.distributions. To test plain values, use check()."
-            )
+        require_random(distributions)
         declared = [
             dims for dims in map(declared_batch_dims, distributions.values()) if dims is not None
         ]
         dims = declared[0] if declared else 1
-        self.random = {
-            name: Discrete.of(name, value, dims) for name, value in distributions.items()
-        }
-        shapes = [argument.batch_shape for argument in self.random.values()]
+        self.real = any(map(_is_real, distributions.values()))
+        self.random: dict[str, Any] = {}
+        self.variables: dict[str, Variables] = {}
+        for name, value in distributions.items():
+            if self.real:
+                self.random[name], self.variables[name] = value, _real_variables(name, value, dims)
+            else:
+                self.random[name] = Discrete.of(name, value, dims)
+                self.variables[name] = self.random[name].variables
+        shapes = [argument.batch_shape[:dims] for argument in self.random.values()]
         self.shape, self.rows = shapes[0], shapes[0].numel()
         if len(shapes) > 1 and (len(set(shapes)) > 1 or len(set(declared)) > 1):
             found = ", ".join(
-                f"{name!r} has {tuple(d.batch_shape[: dims if declared_batch_dims(d) is None else None])}"
+                f"{name!r} has {tuple(d.batch_shape[: declared_batch_dims(d) or dims])}"
                 for name, d in distributions.items()
             )
             raise ValueError(f"Random arguments must have one batch shape, but {found}.")
@@ -121,7 +172,7 @@ class Batch:
                 f"the batch shape {tuple(self.shape)}. If all rows share it, say "
                 f"constraint(shared={name!r})."
             )
-        tensor = tensor.detach().cpu()
+        tensor = tensor.cpu() if self.real else tensor.detach().cpu()
         return (
             tensor
             if len(self.shape) == 1
@@ -129,7 +180,7 @@ class Batch:
         )
 
     def _read_masks(self, mask: Tensor | Mapping[str, Tensor]) -> None:
-        shapes = {name: argument.variables.shape for name, argument in self.random.items()}
+        shapes = {name: v.shape for name, v in self.variables.items()}
         shapes |= {name: tuple(tensor.shape[1:]) for name, tensor in self.observed.items()}
         self.masks = assign_masks(mask, self.shape, shapes)
         # Padding may hold anything, NaN included, so it is replaced before any arithmetic.
@@ -137,7 +188,7 @@ class Batch:
             if name in self.observed:
                 tensor = self.observed[name]
                 self.observed[name] = tensor.masked_fill(~spread(present, tensor.ndim), 0)
-            else:
+            elif not self.real:
                 argument = self.random[name]
                 parameter = argument.parameter
                 absent = spread(~present.reshape(*self.shape, *present.shape[1:]), parameter.ndim)

@@ -1,92 +1,115 @@
 """Lining up plain values for `check`, which has no distribution to tell it what a row is."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
-from .arguments import Arguments
-from .ragged import Mask, assign_masks, group_rows
+from .flat import Flat
+from .ragged import assign_masks, group_rows
 
-__all__ = ["Layout", "check_rows"]
+__all__ = ["Layout", "Layouts", "check_flat", "check_rows"]
+
+Holds = Callable[
+    [Mapping[str, Tensor], Collection[str]], Tensor
+]  # rows, and which of them are real
+
+_REMEMBERED = 256
 
 
 class Layout(NamedTuple):
-    """What an earlier query showed: the shape of each tensor in one row, and which are random."""
+    """What a query showed: the shape of each tensor in one row, and which are random."""
 
     events: tuple[tuple[str, tuple[int, ...]], ...]
-    random: tuple[str, ...]
     batch_dims: int
+    random: tuple[str, ...] | None
+    real: bool = False
 
-    def fits(self, tensors: Mapping[str, Tensor]) -> bool:
-        events = dict(self.events)
-        return events.keys() == tensors.keys() and all(
-            x.ndim >= len(events[name]) and x.shape[x.ndim - len(events[name]) :] == events[name]
-            for name, x in tensors.items()
+
+class Layouts:
+    """The layouts of a constraint's latest queries."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[Layout, bool], None] = {}
+
+    def note(self, layout: Layout, flat: bool) -> None:
+        self._seen.pop((layout, flat), None)
+        self._seen[layout, flat] = None
+        if len(self._seen) > _REMEMBERED:
+            self._seen = dict.fromkeys([*self._seen][1:])
+
+    @property
+    def random(self) -> tuple[str, ...] | None:
+        """The random arguments of the latest."""
+        return [*self._seen][-1][0].random if self._seen else None
+
+    def of(self, tensors: Mapping[str, Tensor], batch_dims: int | None, flat: bool) -> Layout:
+        """The latest that these values fit, or else one with `batch_dims` axes, by default one."""
+        seen = [*self._seen][::-1]
+        for layout, was_flat in seen if batch_dims is None else ():
+            events = dict(layout.events)
+            if was_flat == flat and events.keys() == tensors.keys():
+                ends = (x.shape[max(x.ndim - len(events[n]), 0) :] for n, x in tensors.items())
+                if [*ends] == [events[name] for name in tensors]:
+                    return layout
+        dims = 1 if batch_dims is None else batch_dims
+        shapes = tuple((name, tuple(x.shape[dims:])) for name, x in tensors.items())
+        return (
+            seen[0][0]._replace(events=shapes, batch_dims=dims)
+            if seen
+            else Layout(shapes, dims, None)
         )
 
 
-def check_rows(
-    holds: Callable[[Mapping[str, Tensor]], Tensor],
-    arguments: Arguments,
-    shared: Collection[str],
-    layouts: Iterable[Layout],
-    mask: Mask,
-    batch_dims: int | None,
-) -> Tensor:
-    """Apply `holds`, which takes `[rows, ...]` tensors, to values with any leading axes."""
-    tensors = {
-        n: x for n, x in arguments.values.items() if isinstance(x, Tensor) and n not in shared
-    }
-    if not tensors or any(isinstance(x, Distribution) for x in arguments.values.values()):
-        raise TypeError(
-            "check() takes tensors of plain values, with a batch axis. For a distribution, "
-            "use log_prob() or condition()."
-        )
-    layouts = list(layouts)
-    layout = (
-        None
-        if batch_dims is not None
-        else next((one for one in layouts if one.fits(tensors)), None)
-    )
-    dims = 1 if batch_dims is None else batch_dims
-    events = (
-        dict(layout.events) if layout else {n: tuple(x.shape[dims:]) for n, x in tensors.items()}
-    )
-    leads = {name: tuple(x.shape[: x.ndim - len(events[name])]) for name, x in tensors.items()}
-    shape = max(leads.values(), key=len)
-    least = min(layout.batch_dims, len(shape)) if layout else dims
-    if any(len(lead) < least or lead != shape[len(shape) - len(lead) :] for lead in leads.values()):
+def check_rows(holds: Holds, tensors: Mapping[str, Tensor], layout: Layout, mask: Any) -> Tensor:
+    """Apply `holds` to values that may have sample axes before the batch's."""
+    events = dict(layout.events)
+    leads = [tuple(x.shape[: x.ndim - len(events[name])]) for name, x in tensors.items()]
+    shape = max(leads, key=len)
+    dims = min(layout.batch_dims, len(shape))
+    if any(len(lead) < dims or lead != shape[len(shape) - len(lead) :] for lead in leads):
         found = ", ".join(f"{name!r} has shape {tuple(x.shape)}" for name, x in tensors.items())
         raise ValueError(
-            f"Every tensor must start with the same batch axes, but {found}. Name a tensor that all "
-            "rows share in constraint(shared=...)."
+            f"Every tensor must start with the same batch axes, but {found}. Name a tensor that "
+            "all rows share in constraint(shared=...)."
         )
-    count = int(np.prod(shape))
+    count = math.prod(shape)
     rows = {
         n: x.detach().expand((*shape, *events[n])).reshape(count, *events[n])
         for n, x in tensors.items()
     }
-    random = (layout or layouts[0]).random if layouts else None
-    device = next(iter(rows.values())).device
-    masks = (
-        {}
-        if mask is None
-        else assign_masks(_over_samples(mask, shape, least), torch.Size(shape), events)
-    )
-    result = torch.empty(count, dtype=torch.bool, device=device)
+    masks = {}
+    if mask is not None:
+        masks = assign_masks(_over_samples(mask, shape, dims), torch.Size(shape), events)
+    result = torch.empty(count, dtype=torch.bool, device=next(iter(rows.values())).device)
     for group in group_rows(masks, count) if count else ():
         values = {name: group.unpad(name, x) for name, x in rows.items()}
-        result[group.rows] = holds(_as_predicate_sees(values, random))
+        result[group.rows] = holds(*_as_predicate_sees(values, layout))
     return result.reshape(shape)
 
 
-def _over_samples(
-    mask: Tensor | Mapping[str, Tensor], shape: tuple[int, ...], batch_dims: int
-) -> Any:
+def check_flat(
+    holds: Holds, tensors: Mapping[str, Tensor], layout: Layout, index: Tensor
+) -> Tensor:
+    """The same for flat values with a group index."""
+    events = dict(layout.events)
+    axes = {name: x.ndim - len(events[name]) - 1 for name, x in tensors.items()}
+    lengths = {name: x.shape[axes[name]] if axes[name] >= 0 else -1 for name, x in tensors.items()}
+    flat = Flat(index, lengths, layout.random or [*tensors][:1])
+    results = []
+    for bucket in flat.groups.buckets:
+        padded = {name: flat.pad(name, x, bucket, axes[name]) for name, x in tensors.items()}
+        shapes = tuple((name, tuple(x.shape[axes[name] + 1 :])) for name, x in padded.items())
+        mask = dict.fromkeys(flat.by_entry, bucket.mask)
+        results.append(
+            check_rows(holds, padded, layout._replace(events=shapes, batch_dims=1), mask)
+        )
+    return flat.join_groups(results, max(axes.values()))
+
+
+def _over_samples(mask: Any, shape: Sequence[int], batch_dims: int) -> Any:
     """A batch's mask, repeated for each sample."""
     if isinstance(mask, Mapping):
         return {name: _over_samples(one, shape, batch_dims) for name, one in mask.items()}
@@ -97,21 +120,29 @@ def _over_samples(
 
 
 def _as_predicate_sees(
-    values: Mapping[str, Tensor], random: Collection[str] | None
-) -> dict[str, Tensor]:
-    """Discrete values as int64. Until a query has shown which are random, the first tensor and
-    any floats that are all 0 or 1 count as such."""
-    seen = {}
-    for position, (name, x) in enumerate(values.items()):
+    values: Mapping[str, Tensor], layout: Layout
+) -> tuple[dict[str, Tensor], list[str]]:
+    """The values with discrete ones as int64, and the names of the real random ones."""
+    for name, x in values.items():
         if x.is_floating_point() and x.isnan().any():
             raise ValueError(f"Argument {name!r} has NaN. Leave padding out with mask=.")
-        if random is None:
-            bits = x.is_floating_point() and bool(((x == 0) | (x == 1)).all())
-            discrete = bits or (position == 0 and bool((x.long() == x).all()))
-        elif (discrete := name in random) and (x.long() != x).any():
-            raise ValueError(
-                f"Argument {name!r} stands for discrete values, but has some that are not whole. "
-                "Pass a sample or a mode, not probabilities or logits."
-            )
-        seen[name] = x.long() if discrete else x
-    return seen
+    random, real = layout.random, layout.real
+    if random is None:
+        # With no query to go by, the first tensor is random, and so are floats that look like it.
+        (first, x), *others = values.items()
+        real = x.is_floating_point() and not _whole(x)
+        floats = [(name, x) for name, x in others if x.is_floating_point()]
+        random = (first, *(name for name, x in floats if real or ((x == 0) | (x == 1)).all()))
+    named = [name for name in random if name in values]
+    if real:
+        return dict(values), [name for name in named if values[name].is_floating_point()]
+    if fractional := [name for name in named if not _whole(values[name])]:
+        raise ValueError(
+            f"Argument {fractional[0]!r} stands for discrete values, but has some that are not "
+            "whole. Pass a sample or a mode, not probabilities or logits."
+        )
+    return {name: x.long() if name in named else x for name, x in values.items()}, []
+
+
+def _whole(x: Tensor) -> bool:
+    return bool((x.long() == x).all())

@@ -42,7 +42,7 @@ class Groups:
         self.buckets = []
         left = np.argsort(-sizes, kind="stable")
         while len(left):
-            longest = sizes[left[0]]
+            longest = max(sizes[left[0]], min(len(flat), 1))
             wasteful = (longest - 2 * sizes[left]).cumsum() > _FREE_PADDING
             stop = wasteful.argmax() if wasteful.any() else len(left)
             groups, left = np.sort(left[:stop]), left[stop:]

@@ -6,6 +6,7 @@
 
 import heapq
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -191,7 +192,7 @@ def top(
         passes.observe(leaf_starts, evidence[rows], best)
         passes.maximise_upward(circuit, best)
         for lane in range(len(logits[rows])):
-            queue = [(0.0, 0, -1, 0)]
+            queue: list[tuple[Any, int, int, Any]] = [(0.0, 0, -1, 0)]
             rank = 0
             while rank < wanted and len(queue):
                 lost, parent, departure, detour = heapq.heappop(queue)

@@ -92,7 +92,7 @@ def scatter(lines: Array, slots: Array, rows: Array) -> None:
 
 @jit
 def observe(leaf_starts: Array, evidence: Array, lines: Array) -> None:
-    """Give the last variables' leaves zero at their observed values, and minus infinity elsewhere."""
+    """Give the last variables' leaves zero at their observed values, and -inf elsewhere."""
     first = len(leaf_starts) - 1 - evidence.shape[1]
     for leaf in range(leaf_starts[first], leaf_starts[-1]):
         store(lines, leaf, -np.inf)
@@ -253,7 +253,7 @@ def normalise_flows(leaf_starts: Array, variables: int, flow: Array) -> None:
 
 @jit
 def subtract_priors(leaf_starts: Array, variables: int, prior: Array, flow: Array) -> None:
-    """Turn marginals into the gradient of log P(C). An impossible row has no flow, and keeps zero."""
+    """Turn marginals into the gradient of log P(C). An impossible row keeps its zeros."""
     for variable in range(variables):
         start, stop = leaf_starts[variable], leaf_starts[variable + 1]
         if stop - start == 2:
@@ -266,7 +266,7 @@ def subtract_priors(leaf_starts: Array, variables: int, prior: Array, flow: Arra
 
 @njit(inline="always")
 def _cross(lines: Array, weight: Array, start: int) -> None:
-    """For a binary variable: each line less its weight's part of their sum, without cancellation."""
+    """For a binary variable: each line less its share of their sum, without cancellation."""
     gain = load(lines, start + 1) * load(weight, start)
     loss = load(lines, start) * load(weight, start + 1)
     store(lines, start, loss - gain)

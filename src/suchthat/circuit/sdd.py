@@ -36,7 +36,7 @@ class _Line(NamedTuple):
 class _Node(NamedTuple):
     """A circuit node that covers the variables from `start` up to `stop` in the vtree's order."""
 
-    index: int
+    number: int
     start: int
     stop: int
     signature: int  # its probability, modulo a prime, at a random point
@@ -107,7 +107,7 @@ def _vtree_order(path: Path) -> list[int]:
 
 
 def _literal_order(lines: list[_Line]) -> list[int]:
-    """The same order from the literals alone: the SDD package numbers a vtree from left to right."""
+    """The same from the literals alone: the SDD package numbers a vtree from left to right."""
     leaves = {}
     for line in lines:
         if line.kind == "l":
@@ -171,7 +171,7 @@ class _Translator:
                 )
         if sum(prime.signature for prime, _ in elements) % _PRIME != 1:
             raise line.error("the primes must be disjoint and cover every case")
-        live = [(prime, sub) for prime, sub in elements if sub.index != self.builder.zero]
+        live = [(prime, sub) for prime, sub in elements if sub.number != self.builder.zero]
         covered = [node for element in live for node in element if node.stop]
         start = min((node.start for node in covered), default=0)
         stop = max((node.stop for node in covered), default=0)
@@ -184,5 +184,5 @@ class _Translator:
 
     def _widen(self, node: _Node, start: int, stop: int) -> int:
         if not node.stop:
-            return self.smoother.pad(node.index, start, stop)
-        return self.smoother.pad(self.smoother.pad(node.index, start, node.start), node.stop, stop)
+            return self.smoother.pad(node.number, start, stop)
+        return self.smoother.pad(self.smoother.pad(node.number, start, node.start), node.stop, stop)

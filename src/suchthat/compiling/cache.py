@@ -2,28 +2,37 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..batches.arguments import Arguments
 from ..batches.ragged import equal_rows
 from ..budget import Budget, Meter
-from ..circuit import Circuit
 from ..errors import TooComplexError
 from ..plan import Array
 from ..tracing import NeedsValue
-from .fingerprint import Fingerprint, fingerprint
-from .problem import Compiled, Problem, compile_problem
+from ..variables import Variables
+from .compiled import Compiled, compile_problem
+from .fingerprint import fingerprint
+from .problem import Form, Problem
 
 __all__ = ["Resolver"]
 
 MAX_ENTRIES = 4096
 MAX_EDGES = 20_000_000
 
-Found = tuple[Array | None, Circuit, Array]  # rows, or none for all; their circuit; their evidence
+
+class Found(NamedTuple):
+    """Some of a problem's rows, or `None` for all, with their form, and it bound to them."""
+
+    rows: Array | None
+    form: Form
+    bound: Any
 
 
 @dataclass
@@ -49,9 +58,7 @@ class _Cache:
     def put(self, key: Hashable, entry: _Entry) -> None:
         with self._lock:
             self._entries[key] = entry
-            sizes = [
-                sum(form.circuit.edges for form in kept.forms) for kept in self._entries.values()
-            ]
+            sizes = [sum(one.form.size for one in kept.forms) for kept in self._entries.values()]
             total = sum(sizes)
             for size in sizes[:-1]:
                 if total <= MAX_EDGES and len(self._entries) <= MAX_ENTRIES:
@@ -67,46 +74,64 @@ class Resolver:
     """Resolves the problems of one call, which share a predicate and constants.
 
     Attributes:
-        compilations: How many it has had to make.
+        forms: The forms that it has found.
+        compilations: How many of them it has had to make.
         by_value: The observed arguments that did not enter as evidence.
     """
 
-    def __init__(self, outside: object, budget: Budget) -> None:
-        self._outside, self._budget = outside, budget
-        self._fingerprint: Fingerprint = fingerprint(outside)
+    def __init__(
+        self,
+        predicate: Callable[..., Any],
+        arguments: Arguments,
+        constants: dict[str, Any],
+        specialize: frozenset[str],
+        budget: Budget,
+    ) -> None:
+        self._predicate, self._arguments = predicate, arguments
+        self._specialize, self._budget = specialize, budget
+        self._outside = predicate, constants, [*arguments.values]
+        self._fingerprint = fingerprint(self._outside)
         self._meter: Meter | None = None
+        self.forms: list[Form] = []
         self.compilations = 0
         self.by_value: set[str] = set()
 
-    def resolve(
+    def find(
+        self, random: Mapping[str, Variables], observed: Mapping[str, Tensor], rows: int
+    ) -> list[Found]:
+        """The forms for some rows that have one shape."""
+        problem = Problem(self._predicate, self._arguments, random, observed, rows)
+        found = self._resolve(problem, self._specialize.intersection(observed))
+        self.forms += [one.form for one in found]
+        return found
+
+    def _resolve(
         self, problem: Problem, by_value: frozenset[str], fixed: Hashable = ()
     ) -> list[Found]:
-        """The circuits for a problem's rows, with some observed arguments taken by value."""
+        """The forms for a problem's rows, with some observed arguments taken by value."""
         if not by_value:
             try:
-                return [(None, *self._general(problem, fixed))]
+                return [self._general(problem, fixed)]
             except NeedsValue as need:
                 by_value, first = need.arguments, need.row
             if first is not None:
-                self.resolve(_select(problem, np.array([first]), frozenset()), by_value, fixed)
+                self._resolve(_select(problem, np.array([first]), frozenset()), by_value, fixed)
         self.by_value |= by_value
         return list(self._specialised(problem, by_value, fixed))
 
-    def _general(self, problem: Problem, fixed: Hashable) -> tuple[Circuit, Array]:
+    def _general(self, problem: Problem, fixed: Hashable) -> Found:
         shapes = [(name, x.shape[1:], x.dtype) for name, x in problem.observed.items()]
         key = (*problem.random.items(), *shapes, fixed, self._budget)
         entry = _CACHE.get((self._fingerprint, key))
-        for form in entry.forms:
-            if (evidence := form.observe(problem.observed, problem.rows)) is not None:
-                return form.circuit, evidence
+        for compiled in entry.forms:
+            if (bound := compiled.bind(problem.observed, problem.rows)) is not None:
+                return Found(None, compiled.form, bound)
         if entry.by_value:
             raise NeedsValue(entry.by_value)
         # A failed attempt at evidence and the first by value share a budget.
         meter = self._meter = self._meter or Meter(self._budget)
         try:
-            form, evidence = compile_problem(
-                problem, meter.portion(0.5) if problem.observed else meter
-            )
+            compiled = compile_problem(problem, meter.portion(0.5) if problem.observed else meter)
         except (NeedsValue, TooComplexError) as error:
             if not problem.observed:
                 raise
@@ -115,11 +140,11 @@ class Resolver:
                 entry.by_value = need.arguments
                 self._store(key, entry)
             raise need from None
-        entry.forms.append(form)
+        entry.forms.append(compiled)
         self._store(key, entry)
         self._meter = None
         self.compilations += 1
-        return form.circuit, evidence
+        return Found(None, compiled.form, compiled.bind(problem.observed, problem.rows))
 
     def _store(self, key: Hashable, entry: _Entry) -> None:
         self._fingerprint = fingerprint(
@@ -132,23 +157,24 @@ class Resolver:
     ) -> Iterator[Found]:
         tensors = [(name, x) for name, x in problem.observed.items() if name in names]
         raw = [
-            x.reshape(problem.rows, -1)
+            x.detach()
+            .reshape(problem.rows, x.shape[1:].numel())
             .clone(memory_format=torch.contiguous_format)
             .view(torch.uint8)
             for _, x in tensors
         ]
         table = torch.cat(raw, 1).numpy()
-        kinds = tuple((name, x.shape[1:], x.dtype) for name, x in tensors)
+        kinds = tuple((name, x.shape[1:], x.dtype, x.requires_grad) for name, x in tensors)
         for rows in equal_rows(table):
             value = (fixed, kinds, table[rows[0]].tobytes())
             try:
-                found = self.resolve(_select(problem, rows, names), frozenset(), value)
+                found = self._resolve(_select(problem, rows, names), frozenset(), value)
             except Exception as error:
                 shown = (f"{name}={x[rows[0]].tolist()!s:.200}" for name, x in tensors)
                 error.add_note(f"This is for the rows where {' and '.join(shown)}.")
                 raise
-            for inner, circuit, evidence in found:
-                yield rows if inner is None else rows[inner], circuit, evidence
+            for inner, form, bound in found:
+                yield Found(rows if inner is None else rows[inner], form, bound)
 
 
 def _select(problem: Problem, rows: Array, constant: frozenset[str]) -> Problem:

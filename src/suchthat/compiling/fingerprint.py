@@ -52,7 +52,7 @@ def _is_fixed(module: str | None) -> bool:
 
 
 class _Walker(pickle.Pickler):
-    """Pickles anything. Code goes on a list to be described later, so that recursion stays shallow."""
+    """Pickles anything. Code is listed and described later, so that recursion stays shallow."""
 
     def __init__(self, buffer: io.BytesIO) -> None:
         super().__init__(buffer, protocol=5)
@@ -89,7 +89,12 @@ class _Walker(pickle.Pickler):
             return (self._numbers[key],)
         if isinstance(value, Tensor):
             data = value.detach().to_dense().cpu().resolve_conj().contiguous().reshape(-1)
-            return str(value.dtype), tuple(value.shape), data.view(torch.uint8).numpy().tobytes()
+            return (
+                str(value.dtype),
+                tuple(value.shape),
+                value.requires_grad,
+                data.view(torch.uint8).numpy().tobytes(),
+            )
         if isinstance(value, BuiltinFunctionType):
             owner = value.__self__
             return value.__qualname__, getattr(value, "__module__", None), owner
@@ -109,7 +114,7 @@ class _Walker(pickle.Pickler):
             [[*part] if isinstance(part, Iterator) else part for part in recipe[1:]],
         )
 
-    def _function(self, function: FunctionType, method: MethodType | None) -> Any:
+    def _function(self, function: Any, method: MethodType | None) -> Any:
         code = function.__code__
         cells = dict(
             zip(code.co_freevars, map(_cell_value, function.__closure__ or ()), strict=True)

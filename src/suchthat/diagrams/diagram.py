@@ -75,7 +75,7 @@ class Diagram:
             except StopIteration as stop:
                 answer = answers[question] = stop.value
                 if not waiting:
-                    return stop.value  # type: ignore[no-any-return]
+                    return stop.value
                 question, routine = waiting.pop()
                 continue
             self._steps -= 1
@@ -124,7 +124,7 @@ class Diagram:
         if not low:
             return ~(yield node, 1, 1)
         if node.op is Op.WITHIN:
-            return (yield node.args[0], *node.data)
+            return (yield node.args[0], node.data[0], node.data[1])
         return (yield from self._all(self._structure.conjuncts(node, shared=False)))
 
     def _at_most(self, variable: Node, value: int) -> BDDFunction:
@@ -148,7 +148,7 @@ class Diagram:
         return result
 
     def _cases(self, node: Node, results: Iterable[tuple[int, BDDFunction]]) -> Answer:
-        """The diagram with these results at ascending positions in a node's values, and else false."""
+        """A diagram with these results at ascending positions in a node's values, else false."""
         runs: list[tuple[int, int, BDDFunction]] = []
         for position, result in results:
             if runs and runs[-1][1:] == (position - 1, result):
@@ -237,7 +237,7 @@ class Diagram:
             if (term, factor, link) not in self._links:
                 low, high = sorted((factor * term.low, factor * term.high))
                 if link is None:
-                    new = _Link(-1, Op.SUM, (term,), factor, low, high, abs(factor * term.step))
+                    new = _Link(-1, Op.SUM, (term,), factor, low, high, gcd([factor * term.step]))
                 else:
                     step = gcd((factor * term.step, link.step))
                     new = _Link(

@@ -50,7 +50,7 @@ def expand_observed(
 
 
 def _uses(nodes: Iterable[Node]) -> dict[Node, tuple[int, int, set[Value]]]:
-    """For each observed node: the range worth telling apart, and the steps that it is set against."""
+    """For each observed node: the range worth telling apart, and the steps set against it."""
     uses: dict[Node, tuple[int, int, set[Value]]] = {}
     for node in nodes:
         if node.op is Op.OBSERVED and not node.unbounded:

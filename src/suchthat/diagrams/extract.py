@@ -15,7 +15,7 @@ Branches = dict[BDDFunction, tuple[range, ...]]
 def extract(
     root: BDDFunction, order: Order, builder: CircuitBuilder, meter: Meter, start: int = 0
 ) -> int:
-    """Add a diagram over the variables from position `start` on to a circuit, and return its node."""
+    """Add a diagram over the variables from position `start` on to a circuit, as one node."""
     if not root.satisfiable():
         return builder.zero
     positions = [position for position, variable in enumerate(order) for _ in range(bits(variable))]

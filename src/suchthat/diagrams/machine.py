@@ -115,7 +115,7 @@ def _advance(node: Node, inputs: list[tuple[Column, int]], partial: Column | Non
     match node.op:
         case Op.SUM | Op.OBSERVED:
             start = partial if partial is not None else node.data[1] if node.op is Op.SUM else 0
-            return start + sum(column * factor for column, factor in inputs)
+            return np.asarray(start + sum(column * factor for column, factor in inputs))
         case Op.AND:
             return np.minimum.reduce(columns if partial is None else [partial, *columns])
         case Op.NOT:
@@ -126,6 +126,7 @@ def _advance(node: Node, inputs: list[tuple[Column, int]], partial: Column | Non
             low, high = (min(max(int(limit), -2 * _LIMIT), 2 * _LIMIT - 1) for limit in node.data)
             return ((low <= columns[0]) & (columns[0] <= high)).astype(np.int64)
     positions = [
-        np.searchsorted(arg.values, column) for arg, column in zip(node.args, columns, strict=True)
+        np.searchsorted(np.array(arg.values), column)
+        for arg, column in zip(node.args, columns, strict=True)
     ]
     return np.array(node.data).reshape([len(arg.values) for arg in node.args])[tuple(positions)]

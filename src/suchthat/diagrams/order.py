@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
-from ..formula import Node, Op, Value
+from ..formula import Node, Op, Value, conjuncts, gcd
 
 Order = tuple[Node, ...]
 Graph = dict[Node, dict[Node, None]]  # dictionaries as ordered sets, so that results repeat
@@ -37,16 +37,7 @@ class Structure:
 
     def conjuncts(self, root: Node, shared: bool) -> list[Node]:
         """The parts of nested conjunctions, opening those used elsewhere only if `shared`."""
-        seen, parts, pending = set(), [], [root]
-        while pending:
-            node = pending.pop()
-            if node not in seen:
-                seen.add(node)
-                if node.op is Op.AND and (shared or node is root or self.parents[node] == 1):
-                    pending += reversed(node.args)
-                else:
-                    parts.append(node)
-        return parts
+        return conjuncts(root, lambda node: shared or node is root or self.parents[node] == 1)
 
     def walk(self, roots: Sequence[Node]) -> Iterator[Node]:
         """Variables as a depth-first walk meets them.
@@ -68,7 +59,7 @@ class Structure:
             elif node.op is Op.OBSERVED:
                 pending.append(self.expansions[node])
             else:
-                pending += sorted(reversed(node.args), key=lambda arg: self.depth.get(arg, 0))
+                pending += sorted(node.args, key=lambda arg: -self.depth.get(arg, 0))[::-1]
 
     def _terms(self, total: Node, seen: set[Node]) -> list[Node]:
         weights: dict[Node, Value] = {}
@@ -79,7 +70,7 @@ class Structure:
                 if node in self.expansions:
                     pending.append((self.expansions[node], factor))
             elif node.op is not Op.SUM:
-                weights[node] = abs(factor * node.step)
+                weights[node] = gcd([factor * node.step])
             elif node not in seen:
                 seen.add(node)
                 pending += ((a, factor * f) for a, f in zip(node.args, node.data[0], strict=True))
@@ -109,7 +100,7 @@ class Structure:
         return neighbours
 
     def _as_given(self, walked: Order) -> Order:
-        """The user's own numbering, with evidence beside the random variable that it was met with."""
+        """The user's own numbering, with evidence beside the variable that it was met with."""
         keys, last = {}, -1
         for variable in walked:
             last = variable.data if variable.data < self.random else last

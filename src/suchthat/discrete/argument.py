@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -11,11 +10,16 @@ from torch.distributions import Bernoulli, Categorical, Distribution, Independen
 from torch.distributions.utils import probs_to_logits
 from torch.nn.functional import logsigmoid
 
-from ..variables import Variables
+from ..variables import Variables, variables
 
 __all__ = ["Discrete", "declared_batch_dims"]
 
-_variables = lru_cache(maxsize=1024)(Variables)
+
+def base_of(distribution: Any) -> Any:
+    """A distribution without the `Independent` around it."""
+    while isinstance(distribution, Independent):
+        distribution = distribution.base_dist
+    return distribution
 
 
 def declared_batch_dims(distribution: Distribution) -> int | None:
@@ -40,14 +44,13 @@ class Discrete:
 
     @staticmethod
     def of(name: str, distribution: Distribution, batch_dims: int) -> "Discrete":
-        base: Any = distribution
-        while isinstance(base, Independent):
-            base = base.base_dist
+        base = base_of(distribution)
         binary, one_hot = isinstance(base, Bernoulli), isinstance(base, OneHotCategorical)
         if not (binary or one_hot or isinstance(base, Categorical)):
             raise TypeError(
                 f"Argument {name!r} is a {type(base).__name__}, but a random argument must be a "
-                "Bernoulli, Categorical or OneHotCategorical, alone or inside Independent."
+                "Bernoulli, Categorical, OneHotCategorical, Normal or MultivariateNormal, alone "
+                "or inside Independent."
             )
         parameter, is_probs = _given(base._categorical if one_hot else base, binary)
         shape = parameter.shape if binary else parameter.shape[:-1]
@@ -57,8 +60,8 @@ class Discrete:
                 "axes there, the first for the batch. For one example, use unsqueeze(0)."
             )
         size = 2 if binary else parameter.shape[-1]
-        variables = _variables(tuple(shape[batch_dims:]), size, one_hot)
-        return Discrete(parameter, is_probs, binary, shape[:batch_dims], variables)
+        layout = variables(tuple(shape[batch_dims:]), size, one_hot, binary, None)
+        return Discrete(parameter, is_probs, binary, shape[:batch_dims], layout)
 
     @property
     def width(self) -> int:
@@ -70,6 +73,17 @@ class Discrete:
         return replace(
             self, parameter=parameter, batch_shape=parameter.shape[: parameter.ndim - event_dims]
         )
+
+    def distribution(self, parameter: Tensor) -> Distribution:
+        """A distribution of the same kind with another parameter."""
+        kind = (
+            OneHotCategorical
+            if self.variables.one_hot
+            else Bernoulli
+            if self.binary
+            else Categorical
+        )
+        return kind(**{"probs" if self.is_probs else "logits": parameter}, validate_args=False)
 
     def columns(self, dtype: torch.dtype) -> Tensor:
         """The parameter on the CPU, as `[rows, columns]`."""
@@ -143,7 +157,7 @@ def _given(base: Any, binary: bool) -> tuple[Tensor, bool]:
     if base._param is known["probs"]:
         return base._param, True
     # expand() copies both, probs first, and forgets which came from which.
-    expanded = [name for name in known if name in ("probs", "logits")][0] == "probs"
+    expanded = next(name for name in known if name in ("probs", "logits")) == "probs"
     if expanded and torch.equal(probs_to_logits(base.probs, binary), base.logits):
         return base.probs, True
     return base._param, False

@@ -18,7 +18,7 @@ def _like(array: Array, logits: Tensor) -> Tensor:
 
 
 class LogProb(Function):
-    """log P(C) of each row, or `finish` of it, which gives a result and each row's weight in that."""
+    """log P(C) of each row, or `finish` of it: a result, and each row's weight in that."""
 
     @staticmethod
     def forward(
@@ -36,7 +36,7 @@ class LogProb(Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
-        # The forward pass's gradient serves once, scaled in place, unless it is to be differentiated.
+        # The forward pass's gradient serves once, scaled in place, if it needs no graph.
         gradient, ctx.gradient = ctx.gradient, None
         if (
             gradient is not None
@@ -97,7 +97,7 @@ class _Covariance(Function):
 
 
 class _Last(Function):
-    """The identity. It raises if autograd really needs the derivative that follows the covariance."""
+    """The identity. It raises if autograd really needs the covariance's own derivative."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor) -> Tensor:

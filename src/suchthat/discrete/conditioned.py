@@ -49,7 +49,7 @@ class Conditioned(Distribution):
     """p(y | C) = p(y) / P(C) where C holds, and zero elsewhere. `Constraint.condition` makes it.
 
     With several random arguments, values and marginals are tuples in argument order, and
-    `event_shape` is empty. Entries that a mask leaves out are zero in results and ignored in values.
+    `event_shape` is empty. Masked entries are zero in results and ignored in values.
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
@@ -195,7 +195,7 @@ class Conditioned(Distribution):
         rows = np.arange(self.batch_shape.numel()).reshape(self.batch_shape)
         return np.broadcast_to(rows, tuple(shape)).flatten()
 
-    # Information. It is computed in float64, where differences of large logarithms keep their digits.
+    # Information, in float64, where differences of large logarithms keep their digits
 
     def log_prob(self, value: Values) -> Tensor:
         """log p(value | C), which is `-inf` outside the constraint."""
@@ -275,13 +275,12 @@ class Conditioned(Distribution):
 
     def _divergence(self, others: Sequence[Discrete], log_normaliser: Tensor | float) -> Tensor:
         """KL to independent variables, renormalised on a set that includes our own solutions."""
-        ours = [(a.variables, a.batch_shape) for a in self._arguments]
-        theirs = [(a.variables, a.batch_shape) for a in others]
+        ours, theirs = (
+            [(*a.batch_shape, *a.variables.shape, a.variables.size) for a in side]
+            for side in (self._arguments, others)
+        )
         if ours != theirs:
-            shapes = [[(*batch, *v.shape, v.size) for v, batch in side] for side in (ours, theirs)]
-            raise ValueError(
-                f"KL needs distributions of one kind and shape, but got {shapes[0]} and {shapes[1]}."
-            )
+            raise ValueError(f"KL needs distributions of one shape, but got {ours} and {theirs}.")
         tables = list(self._tables(others))
         gaps = (a - b for a, b in zip(self._tables(self._arguments), tables, strict=True))
         divergence = (
@@ -330,7 +329,8 @@ def _kl_conditioned(p: Conditioned, q: Conditioned) -> Tensor:
     if p._counts == q._counts and not p._posterior.plan.same_as(q._posterior.plan):
         raise NotImplementedError(
             "Exact KL needs both distributions to have the same constraint, observed values and "
-            "mask. Otherwise estimate it: y = p.sample((n,)); (p.log_prob(y) - q.log_prob(y)).mean(0)."
+            "mask. Otherwise estimate it: y = p.sample((n,)), then "
+            "(p.log_prob(y) - q.log_prob(y)).mean(0)."
         )
     return p._divergence(q._arguments, q._posterior.log_prob(dtype=torch.float64))
 
@@ -346,7 +346,7 @@ def _kl_unconstrained(p: Conditioned, q: Distribution) -> Tensor:
     except RuntimeError:
         shapes = f"{tuple(own.parameter.shape)} and {tuple(other.parameter.shape)}"
         raise ValueError(f"KL needs parameters of one shape, but got {shapes}.") from None
-    variables = replace(other.variables, shape=own.variables.shape)
+    variables = other.variables.reshaped(own.variables.shape)
     return p._divergence(
         [replace(other, parameter=parameter, batch_shape=p.batch_shape, variables=variables)], 0.0
     )

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ..batches.arguments import positions
-from ..errors import UnsatisfiableError, name_rows
+from ..errors import name_rows, positions, refuse_impossible
 from ..plan import Array, Plan
 from .argument import Discrete
 from .autograd import LogProb, Marginals, Zero
@@ -57,7 +56,7 @@ class Posterior:
         def query(logits: Tensor) -> Tensor:
             return LogProb.apply(
                 logits, self.plan, logits.requires_grad and torch.is_grad_enabled(), finish
-            )  # type: ignore[no-any-return]
+            )
 
         return self._answer(query, dtype)
 
@@ -80,7 +79,7 @@ class Posterior:
             certain = [a.certain(a.columns(logits.dtype)) & a.is_probs for a in self.arguments]
             return result + _AtCertainty.apply(
                 probs, _joined(certain), logits.detach(), self.plan, query, result.shape
-            )  # type: ignore[no-any-return]
+            )
         return result
 
     def _bad_parameter(self) -> ValueError:
@@ -96,13 +95,7 @@ class Posterior:
         )
 
     def refuse_impossible(self, log_prob: Array, remedy: str) -> None:
-        rows = positions(np.flatnonzero(log_prob == -np.inf), self.batch_shape)
-        if rows:
-            raise UnsatisfiableError(
-                f"The constraint cannot hold in {name_rows(rows)}: no value satisfies it there, or "
-                f"each that does has probability zero. {remedy}",
-                rows,
-            )
+        refuse_impossible(torch.from_numpy(log_prob).reshape(self.batch_shape), remedy)
 
     def deliver(self, result: Tensor, shape: Sequence[int]) -> Tensor:
         """A result in the shape given, with the parameters' type and device."""

@@ -16,7 +16,7 @@ from numba.extending import intrinsic, models, overload, register_model
 LINE_BYTES = 64
 
 
-class Lanes(types.Type):
+class Lanes(types.Type):  # type: ignore[misc]
     """The numba type of a vector of float32 or float64."""
 
     def __init__(self, dtype: types.Float) -> None:
@@ -33,7 +33,7 @@ class Lanes(types.Type):
 
 
 @register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, lanes.floats)
 

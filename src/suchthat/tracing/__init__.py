@@ -1,6 +1,6 @@
 """From a Python predicate to a formula, by running it on stand-ins for its arguments."""
 
-from .arithmetic import check_integer_precision, largest_whole
+from .floats import check_integer_precision, largest_whole
 from .observations import NeedsValue, Replay
 from .pointwise import check_inversion
 from .trace import Trace, trace, verdict

@@ -1,65 +1,18 @@
 """Operations on single entries, as formula nodes that mean what the machine computes."""
 
-import math
 from collections.abc import Callable
-from fractions import Fraction
-from functools import cache
 
 import torch
 
-from ..formula import Formula, Node, Value, flatten, gcd
-
-# Floats that are not numbers stand beyond every finite one.
-INFINITY = 2**1100
-NAN = 2 * INFINITY
-
-
-def encode(number: float) -> Value:
-    """A bool, int or float as an exact value."""
-    if not isinstance(number, float):
-        return int(number)
-    if math.isfinite(number):
-        return int(number) if number.is_integer() else Fraction(number)
-    return NAN if math.isnan(number) else INFINITY if number > 0 else -INFINITY
-
-
-def decode(value: Value, floating: bool) -> float:
-    """The inverse of `encode`."""
-    if not floating:
-        return int(value)
-    if abs(value) < INFINITY:
-        return float(value)
-    return math.nan if value == NAN else math.inf if value > 0 else -math.inf
-
-
-@cache
-def largest_whole(dtype: torch.dtype) -> int:
-    """The end of the run of integers that a float type holds exactly."""
-    return round(2 / torch.finfo(dtype).eps)
-
-
-def check_integer_precision(name: str, values: torch.Tensor) -> None:
-    """Raise if floats that are set against integers are too large to have kept their last digits."""
-    limit = largest_whole(values.dtype)
-    large = values.abs().nan_to_num(posinf=0) >= limit
-    if large.any():
-        raise ValueError(
-            f"{name} is {values.dtype} and reaches {values[large][0].item():.17g}, but that type "
-            f"holds integers exactly only below {limit:,}. Create it as an int64 tensor."
-        )
-
-
-def holds_exactly(dtype: torch.dtype, magnitude: Value, grain: Value) -> bool:
-    """Whether a float type holds every multiple of `grain` up to `magnitude`."""
-    if not grain:
-        return True
-    unit = Fraction(grain.numerator & -grain.numerator, grain.denominator)
-    info = torch.finfo(dtype)
-    return info.tiny <= unit and magnitude <= min(info.max, unit * largest_whole(dtype))
+from ..formula import Formula, Node, flatten, gcd
+from .floats import INFINITY, NAN, holds_exactly
+from .reals import apply_real_rule
 
 
 def fits(node: Node, dtype: torch.dtype | None) -> bool:
     """Whether a type holds all of a node's values. `None` is Python's `int`."""
+    if node.real:
+        return dtype is not None and dtype.is_floating_point
     if node.boolean or dtype is None:
         return node.integral
     if dtype is torch.bool:
@@ -108,12 +61,12 @@ def _exclusive(f: Formula, a: Node, b: Node) -> Node:
     return f.if_(a, f.not_(b), b)
 
 
-def maximum(f: Formula, a: Node, b: Node) -> Node:
+def _maximum(f: Formula, a: Node, b: Node) -> Node:
     a, b = f.bounded(a), f.bounded(b)
     return f.or_(a, b) if a.boolean and b.boolean else f.if_(f.less(a, b), b, a)
 
 
-def minimum(f: Formula, a: Node, b: Node) -> Node:
+def _minimum(f: Formula, a: Node, b: Node) -> Node:
     a, b = f.bounded(a), f.bounded(b)
     return f.and_(a, b) if a.boolean and b.boolean else f.if_(f.less(b, a), b, a)
 
@@ -133,8 +86,8 @@ COMPARISONS: dict[str, Callable[[Formula, Node, Node], Node]] = {
 # Their results are operands' own values or truths, so no type can round them.
 _SELECTIONS: dict[str, Callable[..., Node | None]] = {
     **COMPARISONS,
-    "maximum": maximum,
-    "minimum": minimum,
+    "maximum": _maximum,
+    "minimum": _minimum,
     "logical_and": lambda f, a, b: f.and_(f.truth(a), f.truth(b)),
     "logical_or": lambda f, a, b: f.or_(f.truth(a), f.truth(b)),
     "logical_xor": lambda f, a, b: _exclusive(f, f.truth(a), f.truth(b)),
@@ -156,7 +109,9 @@ _ON_BOOLS = {"add": "logical_or", "mul": "logical_and", "bitwise_not": "logical_
 
 
 def apply_rule(f: Formula, name: str, nodes: list[Node], dtype: torch.dtype | None) -> Node | None:
-    """An operation in a type, as structure that compiles well, or `None` if it must be tabulated."""
+    """An operation in a type, as structure that compiles well, or `None` to tabulate it."""
+    if any(node.real for node in nodes):
+        return apply_real_rule(f, name, nodes)
     floating = dtype is not None and dtype.is_floating_point
     if dtype is torch.bool:
         name = _ON_BOOLS.get(name, name)

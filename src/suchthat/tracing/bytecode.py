@@ -148,7 +148,7 @@ def _instructions(code: CodeType) -> list[Instruction]:
 _LAST = frozenset({"jump", "return_value", "raise_varargs"})
 
 
-def _translated(original: dis.Instruction, keywords: tuple[str, ...]) -> Iterator[Instruction]:  # noqa: C901
+def _translated(original: dis.Instruction, keywords: tuple[str, ...]) -> Iterator[Instruction]:
     name, number, value = original.opname, original.arg or 0, original.argval
     step, name = (
         Instruction,

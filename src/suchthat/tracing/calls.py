@@ -26,6 +26,8 @@ from .values import Choice, Masked, Number, Stream, TensorLike, Traced
 
 _BOUND = (BuiltinMethodType, MethodWrapperType)
 _DICTS = (dict, defaultdict, Counter)
+_LOOKUPS = frozenset("getattr getitem get pop next".split())
+_COPIES = frozenset("add mul sorted copy deepcopy tolist fromkeys".split())
 
 
 def call(run: Run, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -152,28 +154,15 @@ def _check_change(run: Run, original: Any, container: Any) -> None:
 
 def _note_births(run: Run, function: Any, result: Any, given: list[Any]) -> Any:
     """Record a result that is surely new. Any other may belong to the world outside."""
-    if any(result is x for x in given):
-        return result
     name = getattr(function, "__name__", "")
+    if any(result is x for x in given) or name in _LOOKUPS:
+        return result
     if isinstance(result, Tensor):
-        fresh = result._base is None and not any(
-            isinstance(x, MUTABLE) and any(result is y for y in x) for x in given
-        )
-        if fresh and name not in ("getattr", "getitem", "get", "pop", "next"):
+        items = (item for x in given if isinstance(x, MUTABLE) for item in x)
+        if result._base is None and not any(result is item for item in items):
             run.born(result, storage_of(result))
-    elif isinstance(function, type) or name in (
-        "add",
-        "mul",
-        "sorted",
-        "copy",
-        "deepcopy",
-        "tolist",
-        "fromkeys",
-    ):
-        if isinstance(result, MUTABLE) or (
-            isinstance(function, type) and hasattr(result, "__dict__")
-        ):
-            run.born(result)
+    elif isinstance(function, type) or (isinstance(result, MUTABLE) and name in _COPIES):
+        run.born(result)
     return result
 
 

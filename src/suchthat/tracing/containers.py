@@ -42,7 +42,7 @@ def is_symbolic(run: Run, value: Any) -> bool:
 
 
 def settle(run: Run, value: Any) -> Any:
-    """A value fit for code that we do not interpret: it may hold stand-ins for numbers and tensors."""
+    """A value fit for native code: the only stand-ins in it are for numbers and tensors."""
     value = resolve(run, value)
     if isinstance(value, Stream):
         if value.drained is None:

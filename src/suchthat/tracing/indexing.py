@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..formula import Node
-from .arithmetic import encode
+from .floats import encode
 from .run import Run
 from .tensors import Call, broadcast, cast, lift, memory_of, overwrite, storage_of, write
 from .trees import leaves, map_leaves
@@ -95,7 +95,7 @@ def _take_along_dim(input: Traced, indices: Any, dim: int) -> Any:
 def _non_negative(run: Run, index: Any) -> Traced:
     index = lift(run, index)
     run.fault((index < 0).any().nodes()[0], IndexError("a negative index is out of bounds here"))
-    return index  # type: ignore[no-any-return]
+    return index
 
 
 _SELECTIONS: dict[str, Callable[..., Any]] = {
@@ -145,7 +145,7 @@ def stacked(run: Run, items: Any) -> Traced:
         return torch.stack([stacked(run, item) for item in items])  # type: ignore[return-value, misc]
     tensor = lift(run, items)
     if isinstance(items, Tensor | Traced):
-        return tensor.reshape(())  # type: ignore[no-any-return]
+        return tensor.reshape(())
     return cast(tensor, torch.get_default_dtype()) if tensor.dtype.is_floating_point else tensor
 
 
@@ -156,7 +156,7 @@ def _axes(item: Any) -> int:
     if isinstance(item, slice | Traced | int):
         return 1
     item = torch.as_tensor(item, device="cpu")
-    return item.ndim if item.dtype is torch.bool else 1  # type: ignore[no-any-return]
+    return item.ndim if item.dtype is torch.bool else 1
 
 
 def _locate(data: Traced, index: tuple[Any, ...]) -> tuple[torch.Size, list[Places]]:
@@ -238,7 +238,7 @@ def set_item(data: Traced, index: Any, value: Any) -> None:
         elif isinstance(value, Masked) or getattr(value, "ndim", 0) > len(trailing):
             return set_item(data, (index,), value)
         mask = index.reshape(*index.shape, *[1] * len(trailing))
-        overwrite(data, torch.where(mask, cast(lift(run, value), data.dtype), data))  # type: ignore[arg-type, call-overload]
+        overwrite(data, cast(lift(run, value), data.dtype).where(mask, data))
         return None
     if isinstance(value, Masked):
         value = value[:]
@@ -264,4 +264,4 @@ def set_item(data: Traced, index: Any, value: Any) -> None:
 def _fitted(value: Traced, shape: torch.Size) -> Traced:
     """Assignment drops a value's spare leading axes of size one."""
     spare = max(value.ndim - len(shape), 0)
-    return value.reshape(value.shape[spare:]) if spare else value  # type: ignore[no-any-return]
+    return value.reshape(value.shape[spare:]) if spare else value

@@ -270,7 +270,8 @@ class Frame:
         cell.cell_contents = value
 
     def load_global(self, i: Instruction) -> int | None:
-        for namespace in (self.function.__globals__, self.function.__builtins__):
+        function: Any = self.function
+        for namespace in (function.__globals__, function.__builtins__):
             if i.argument in namespace:
                 return self._load(namespace[i.argument])
         return self._fail(NameError(f"name {i.argument!r} is not defined"))
@@ -405,7 +406,8 @@ class Frame:
         return self._branch(containers.truth(self.run, value), i)
 
     def _branch(self, condition: Node, i: Instruction) -> int:
-        for self.run.path, value in self.run.paths.branch(self.run.path, condition):
+        for path, value in self.run.paths.branch(self.run.path, condition):
+            self.run.path = path
             try:
                 target = self.jump(i) if value == i.argument else self.position + 1
                 self._park(target or 0, self.run.path)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..formula import Node
-from .arithmetic import encode
+from .floats import encode
 from .run import Run
 from .scalars import kind_of
 from .tensors import current, is_view, lift, memory_of
@@ -60,7 +60,7 @@ def _same(run: Run, a: Any, b: Any) -> bool:
     )
 
 
-def _likeness(value: Any) -> Hashable:
+def _likeness(value: Any) -> Any:
     """Values merge when this is equal."""
     if isinstance(value, Number):
         return value.kind if isinstance(value.content, Node) else id(value)

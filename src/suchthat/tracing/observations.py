@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .arithmetic import check_integer_precision
+from ..formula import Node, Op, descendants
+from .floats import check_integer_precision
 from .trees import leaves, map_leaves
 
 _WIDEST_RANGE = 256
@@ -51,7 +52,7 @@ class Source:
         args, kwargs = map_leaves(
             lambda x: x.take(values) if isinstance(x, Entries) else x, self.inputs
         )
-        return self.function(*args, **kwargs)  # type: ignore[no-any-return]
+        return self.function(*args, **kwargs)
 
 
 class Entries:
@@ -74,26 +75,31 @@ Requirement = Callable[[Tensor], bool]
 
 @dataclass
 class Replay:
-    """Computes some slots for any batch."""
+    """Computes some slots for any batch: as an int64 array, or if `real` as a float64 tensor."""
 
     given: dict[str, Source]
     derived: list[Source]
     requirements: list[tuple[Source, Requirement]]
     wanted: list[Source]
     columns: NDArray[np.int64]
+    real: bool
 
-    def __call__(self, batch: Mapping[str, Tensor]) -> NDArray[np.int64] | None:
+    def __call__(self, batch: Mapping[str, Tensor], rows: int) -> Any:
         """`[rows, slots]`, or `None` if the batch breaks an assumption that tracing made."""
         values = {source: batch[name] for name, source in self.given.items()}
         if self.derived:
             values.update(_compute(self.derived, values))
-        if not all(holds(values[source]) for source, holds in self.requirements):
-            return None
-        rows = len(next(iter(batch.values())))
-        blocks = [
-            values[source].numpy().reshape(rows, source.shape.numel()) for source in self.wanted
-        ]
-        blocks.append(np.empty((rows, 0), np.int64))
+        for source, holds in self.requirements:
+            if not holds(values[source].detach()):
+                return None
+        if self.real:
+            tensors = [values[s].reshape(rows, s.shape.numel()).double() for s in self.wanted]
+            if not tensors:
+                return torch.empty(rows, 0, dtype=torch.float64, device="cpu")
+            return torch.cat(tensors, 1)[:, self.columns]
+        if not self.wanted:
+            return np.empty((rows, 0), np.int64)
+        blocks = [values[s].numpy().reshape(rows, s.shape.numel()) for s in self.wanted]
         return np.concatenate(blocks, 1, dtype=np.int64)[:, self.columns]
 
 
@@ -105,7 +111,8 @@ def _compute(derived: Sequence[Source], known: Mapping[Source, Tensor]) -> dict[
         return [values[source] for source in derived]
 
     try:
-        return dict(zip(derived, torch.vmap(one_row)(*known.values()), strict=True))
+        with torch.autocast("cpu", enabled=False):
+            return dict(zip(derived, torch.vmap(one_row)(*known.values()), strict=True))
     except (RuntimeError, IndexError, ValueError) as error:
         # The operation cannot be batched, or fails in rows that may never reach it.
         raise NeedsValue(name for source in derived for name in source.arguments) from error
@@ -146,6 +153,12 @@ class Observations:
     def source_of(self, slot: int) -> Source:
         return self.sources[bisect_right(self.sources, slot, key=lambda source: source.start) - 1]
 
+    def arguments_in(self, node: Node, switches: bool = False) -> set[str]:
+        """The observed arguments that a node depends on, or with `switches` as whole numbers."""
+        kinds = (Op.OBSERVED,) if switches else (Op.OBSERVED, Op.PARAMETER)
+        slots = (below.data for below in descendants([node]) if below.op in kinds)
+        return {name for slot in slots for name in self.source_of(slot).arguments}
+
     def require(self, source: Source, name: str, holds: Requirement) -> None:
         """Assume something of a source. A batch that differs is traced anew."""
         if (source, name) not in self.requirements:
@@ -154,7 +167,7 @@ class Observations:
             self.requirements[source, name] = holds
 
     def require_integer_precision(self, source: Source) -> None:
-        """Refuse floats that stand for integers but are too large to have kept their last digits."""
+        """Refuse floats that stand for integers but are too large to hold them."""
         self.require(source, "precise", partial(_precise, " and ".join(sorted(source.arguments))))
 
     def whole(self, source: Source) -> Source:
@@ -178,7 +191,7 @@ class Observations:
             self._ranges[source] = low, high
         return self._ranges[source]
 
-    def replay(self, slots: Sequence[int]) -> Replay:
+    def replay(self, slots: Sequence[int], real: bool) -> Replay:
         """What computes these slots, and checks the assumptions, without the rest."""
         owners = [self.source_of(slot) for slot in slots]
         requirements = [(source, holds) for (source, _), holds in self.requirements.items()]
@@ -196,6 +209,7 @@ class Observations:
             requirements=requirements,
             wanted=list(starts),
             columns=np.array(columns, np.int64),
+            real=real,
         )
 
 

@@ -1,6 +1,5 @@
 """Sending each operation on a stand-in to the module that knows it."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +8,10 @@ import torch
 from torch import Tensor
 
 from .indexing import ASSEMBLIES, REARRANGEMENTS, rearrange, set_item
+from .linear import LINEAR_MAPS
 from .observations import NeedsValue
 from .pointwise import CASTS, check_inversion, is_pointwise, pointwise
-from .reductions import REDUCTIONS, reduction
+from .reductions import is_reduction, linear_map, reduction
 from .run import Run
 from .scalars import calculate, item
 from .selections import SIZED_BY_VALUES, on_masked
@@ -29,6 +29,7 @@ _SPELLINGS = {
 _OPERATORS = frozenset(
     "add sub mul truediv div floordiv mod pow and or xor lshift rshift matmul".split()
 )
+_COMMUTATIVE = frozenset("add mul bitwise_and bitwise_or bitwise_xor".split())
 _LIKE = frozenset("zeros_like ones_like full_like new_zeros new_ones new_full new_tensor".split())
 
 
@@ -48,7 +49,7 @@ def operate(
     if getattr(function, "__module__", None) in ("_operator", "builtins", "math"):
         return calculate(run, function, args)
     name, form = operator_of(function)
-    if not args or "out" in kwargs and kwargs.pop("out") is not None:
+    if not args or ("out" in kwargs and kwargs.pop("out") is not None):
         run.refuse(f"Give {name}() its random tensor as the first argument, and no out=.")
     call = Call(run, _SPELLINGS.get(name, name), function, args, kwargs).mapped(
         lambda x: _operand(run, x)
@@ -72,10 +73,8 @@ def _operand(run: Run, value: Any) -> Any:
 def _reflected(call: Call) -> Any:
     if call.name == "div":
         return call.args[0].reciprocal() * call.args[1]  # as PyTorch computes it
-    function = getattr(torch, call.name)
-    if call.name in ("add", "mul") or call.name.startswith("bitwise") and "shift" not in call.name:
-        return call.run.operate(function, call.args, {})
-    return call.run.operate(function, call.args[::-1], {})
+    args = call.args if call.name in _COMMUTATIVE else call.args[::-1]
+    return call.run.operate(getattr(torch, call.name), args, {})
 
 
 def _in_place(call: Call, name: str) -> Any:
@@ -83,7 +82,7 @@ def _in_place(call: Call, name: str) -> Any:
     if isinstance(target, Tensor):
         target = shadow(run, target)
     if isinstance(target, Masked):
-        if name == "setitem" or any(isinstance(x, Tensor | Operand) and x.ndim for x in rest):
+        if name == "setitem" or any(getattr(x, "ndim", 0) for x in rest):
             run.refuse("Changing a tensor of random length in place is not supported.")
         run.operate(call.function, [target.rows, *rest], call.kwargs)
     elif name == "setitem":
@@ -102,6 +101,8 @@ def _in_place(call: Call, name: str) -> Any:
 
 def _apply(call: Call) -> Any:
     run, name, first = call.run, call.name, call.args[0]
+    if name == "getitem" and type(call.args[1]) is int and isinstance(first, Traced):
+        return Traced(run, first.read()[call.args[1]], first.dtype, first.memory, first.source)
     if name in _QUERIES:
         return _QUERIES[name](*call.args, **call.kwargs)
     if call.function.__name__ == "__invert__":
@@ -123,14 +124,11 @@ def _apply(call: Call) -> Any:
         return call.example()
     if name in REARRANGEMENTS and symbolic[0] is first and len(symbolic) == 1:
         return rearrange(call)
-    if all(isinstance(x, Traced) and x.source for x in symbolic) and name not in (
-        "nonzero",
-        "unique",
-    ):
+    if all(isinstance(x, Traced) and x.source for x in symbolic):
         try:
             return _on_observed(call)
         except NeedsValue:
-            if name != "getitem":  # a mask, or an index that some rows never use, can be evidence
+            if name not in ("getitem", "nonzero", "unique"):  # these can still use evidence
                 raise
     if is_pointwise(name):
         return pointwise(call)
@@ -140,7 +138,9 @@ def _apply(call: Call) -> Any:
         return call.mapped(lambda x: x.plain() if isinstance(x, Number) else x).again()
     if name in SIZED_BY_VALUES:
         return SIZED_BY_VALUES[name](lift(run, first), *call.args[1:], **call.kwargs)
-    if name in REDUCTIONS and _accepts(REDUCTIONS[name], call):
+    if name in LINEAR_MAPS and len(symbolic) == 1 and isinstance(symbolic[0], Traced):
+        return linear_map(call, symbolic[0])
+    if is_reduction(call):
         return reduction(call)
     return _refuse(call)
 
@@ -150,21 +150,10 @@ def _on_observed(call: Call) -> Any:
     if call.name == "equal":
         return first.shape == call.args[1].shape and (first == call.args[1]).all().item()
     result = derive(run, call.function, *call.args, **call.kwargs)
-    if call.name in CASTS and isinstance(first, Traced) and first.source:
-        if first.dtype.is_floating_point and result.dtype in (torch.int64, torch.int32):
-            run.observations.require_integer_precision(first.source)
+    source = first.source if isinstance(first, Traced) and call.name in CASTS else None
+    if source and source.dtype.is_floating_point and result.dtype in (torch.int64, torch.int32):
+        run.observations.require_integer_precision(source)
     return result
-
-
-def _accepts(function: Callable[..., Any], call: Call) -> bool:
-    """Whether our version of an operation takes these arguments."""
-    names = {"axis": "dim", "keepdims": "keepdim"}
-    kwargs = {names.get(name, name): None for name in call.kwargs if name != "dtype"}
-    try:
-        inspect.signature(function).bind(*call.args, **kwargs)
-    except TypeError:
-        return False
-    return True
 
 
 def _refuse(call: Call) -> Any:
@@ -172,6 +161,14 @@ def _refuse(call: Call) -> Any:
         f"{call.function.__name__}() is not supported on random values, at least with these "
         "arguments. Write it with indexing, arithmetic, comparisons, reductions or a loop."
     )
+
+
+def _size(tensor: Traced | Masked, dim: int | None = None) -> Any:
+    return tensor.shape if dim is None else tensor.shape[dim]
+
+
+def _item(tensor: Traced | Masked) -> Any:
+    return item(tensor[:] if isinstance(tensor, Masked) else tensor)
 
 
 def _to_list(tensor: Traced | Masked) -> Any:
@@ -194,10 +191,10 @@ def _numel(tensor: Any) -> Any:
 
 
 _QUERIES: dict[str, Callable[..., Any]] = {
-    "item": lambda x: item(x[:] if isinstance(x, Masked) else x),
+    "item": _item,
     "tolist": _to_list,
     "numpy": lambda x: x.__array__(),
-    "size": lambda x, dim=None: x.shape if dim is None else x.shape[dim],
+    "size": _size,
     "dim": lambda x: x.ndim,
     "ndimension": lambda x: x.ndim,
     "numel": _numel,

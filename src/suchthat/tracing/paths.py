@@ -97,7 +97,7 @@ class Paths:
         return None
 
     def branch(self, path: Path, condition: Node) -> list[tuple[Path, bool]]:
-        """The paths on which a condition is true and false, leaving out a plainly impossible one."""
+        """The paths on which a condition is true and false, less a plainly impossible one."""
         if (value := self.holds(path, condition)) is not None:
             return [(path, value)]
         options = [(condition, 1), (self.formula.not_(condition), 0)]
@@ -119,7 +119,7 @@ class Paths:
     def join(
         self, outcomes: Sequence[tuple[Path, T]], merge: Callable[[list[tuple[Node, T]]], T]
     ) -> tuple[Path, T]:
-        """Unite paths that exclude each other, merging their values at the splits that parted them."""
+        """Unite paths that exclude each other, merging their values where they parted."""
         if len(outcomes) == 1:
             return outcomes[0]
         formula = self.formula

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..errors import UnsupportedError
 from ..formula import Node
-from .arithmetic import COMPARISONS, NAN, apply_rule, largest_whole
+from .arithmetic import COMPARISONS, apply_rule
+from .floats import NAN, largest_whole
 from .run import Run
 from .tensors import Call, as_tensor, broadcast, cast, cast_node, derive, lift, stand_in, tabulate
 from .values import Number, Traced
@@ -51,7 +52,7 @@ def pointwise(call: Call) -> Any:
         return _where(call, example)
     if name == "clamp" and (clamped := _clamp(*call.args, **call.kwargs)).dtype is example.dtype:
         return clamped
-    slots = [
+    slots: list[Any] = [
         x for x in call.operands() if isinstance(x, Tensor | Traced | Number | bool | int | float)
     ]
     dtype = (
@@ -59,7 +60,7 @@ def pointwise(call: Call) -> Any:
         if len(slots) > 2
         else torch.result_type(*(stand_in(x, 1) for x in [*slots, *slots][:2]))
     )
-    if name in COMPARISONS and len(slots) == 2:
+    if name in COMPARISONS and len(slots) == 2 and not run.real:
         a, b = slots
         if _observed_float(a):
             name, a, b = _MIRRORED[name], b, a
@@ -105,7 +106,7 @@ def _entry(
         ]
         supply = iter(plain)
         filled = call.mapped(lambda x: next(supply) if any(x is slot for slot in slots) else x)
-        return filled.function(*filled.args, **filled.kwargs)  # type: ignore[no-any-return]
+        return filled.function(*filled.args, **filled.kwargs)
 
     return tabulate(run, evaluate, nodes, [dtype] * len(nodes))
 
@@ -126,7 +127,7 @@ def _observed_float(value: Any) -> bool:
 def _compare_with_observed_float(
     run: Run, name: str, random: Traced, observed: Traced, dtype: torch.dtype
 ) -> Any:
-    """Compare ranks instead: even for a value that the random side can take, odd for one between."""
+    """Compare ranks instead: even for a value that the random side can take, odd between."""
     assert observed.source
     formula = run.formula
     if not random.dtype.is_floating_point:
@@ -160,7 +161,8 @@ def _rank(value: Tensor, values: Tensor) -> Tensor:
 
 
 def _where(call: Call, example: Tensor) -> Traced:
-    run, operands = call.run, [*call.args, *call.kwargs.values()]
+    names = ("condition", "mask", "input", "value", "other")
+    run, operands = call.run, [*call.args, *(call.kwargs[n] for n in names if n in call.kwargs)]
     if call.name == "masked_fill":
         other, condition, chosen = operands
     elif call.function is torch.where:

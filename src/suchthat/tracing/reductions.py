@@ -1,5 +1,6 @@
-"""Tensor operations that combine entries. Each takes PyTorch's own arguments, with tensors lifted."""
+"""Tensor operations that combine entries. Each takes PyTorch's own arguments."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -10,9 +11,11 @@ import torch
 from torch import Tensor
 
 from ..formula import Formula, Node, Op, Value, gcd
-from .arithmetic import NAN, apply_rule, encode, fits, holds_exactly, maximum, minimum
+from .arithmetic import apply_rule, fits
+from .floats import NAN, encode, holds_exactly
+from .linear import coefficients
 from .run import Run
-from .tensors import Call, as_tensor, broadcast, cast, lift
+from .tensors import Call, as_tensor, broadcast, cast, lift, require_listable
 from .trees import leaves, rebuild
 from .values import Traced
 
@@ -26,14 +29,26 @@ class _Inexact(Exception):
     """The result may round or overflow, so the order in which PyTorch works matters."""
 
 
+def _keywords(call: Call) -> dict[str, Any]:
+    aliases = {"axis": "dim", "keepdims": "keepdim"}
+    return {aliases.get(name, name): x for name, x in call.kwargs.items() if name != "dtype"}
+
+
+def is_reduction(call: Call) -> bool:
+    """Whether we have this operation, with these arguments."""
+    try:
+        inspect.signature(REDUCTIONS[call.name]).bind(*call.args, **_keywords(call))
+    except (KeyError, TypeError):
+        return False
+    return True
+
+
 def reduction(call: Call) -> Any:
     run, example = call.run, call.example()
     call = call.mapped(lambda x: lift(run, x) if isinstance(x, Tensor | Traced) else x)
-    aliases = {"axis": "dim", "keepdims": "keepdim"}
-    kwargs = {aliases.get(name, name): value for name, value in call.kwargs.items()}
+    kwargs = _keywords(call)
     first, *rest = call.args
     if call.name in _ACCUMULATING:
-        kwargs.pop("dtype", None)
         first = cast(first, example.dtype)
     try:
         result = REDUCTIONS[call.name](first, *rest, **kwargs)
@@ -44,6 +59,19 @@ def reduction(call: Call) -> Any:
             example.shape
         )
     return rebuild(example, list(result)) if isinstance(example, tuple) else result
+
+
+def linear_map(call: Call, tensor: Traced) -> Traced:
+    """A function that is linear in its one random tensor, such as pooling or a convolution."""
+    formula, example = call.run.formula, call.example()
+    nodes, results = tensor.nodes(), []
+    try:
+        for terms, constant in coefficients(call, tensor):
+            products = [formula.sum([(nodes[entry], factor)]) for entry, factor in terms]
+            results.append(_total(formula, example.dtype, [*products, formula.constant(constant)]))
+    except _Inexact:
+        return _enumerate(call, example)
+    return Traced.of(call.run, results, example.shape, example.dtype)
 
 
 def _enumerate(call: Call, example: Tensor) -> Traced:
@@ -63,7 +91,7 @@ def _enumerate(call: Call, example: Tensor) -> Traced:
 
     def value(node: Node, given: dict[Node, Value]) -> Value:
         if node.op is Op.TABLE and node.leaf:
-            return node.data[int(given[node.leaf] - node.leaf.low)]  # type: ignore[no-any-return]
+            return node.data[int(given[node.leaf] - node.leaf.low)]
         return given.get(node, node.data)
 
     def filled(x: Any, given: dict[Node, Value]) -> Any:
@@ -111,11 +139,13 @@ def _lines(
     moved = x.movedim(dim, -1)
     nodes, size = moved.nodes(), max(moved.shape[-1], 1) if x.ndim else 1
     changed = [node for i in range(0, len(nodes), size) for node in change(nodes[i : i + size])]
-    return Traced.of(x.run, changed, moved.shape, dtype).movedim(-1, dim)  # type: ignore[no-any-return]
+    return Traced.of(x.run, changed, moved.shape, dtype).movedim(-1, dim)
 
 
 def _total(f: Formula, dtype: torch.dtype, nodes: Sequence[Node]) -> Node:
     total = f.add(*nodes)
+    if total.real or any(node.real for node in nodes):
+        return total
     if dtype.is_floating_point:
         magnitude = sum(max(-node.low, node.high) for node in nodes)
         exact = holds_exactly(dtype, magnitude, gcd(v for n in nodes for v in (n.low, n.step)))
@@ -126,9 +156,11 @@ def _total(f: Formula, dtype: torch.dtype, nodes: Sequence[Node]) -> Node:
     return total
 
 
-def _times(f: Formula, dtype: torch.dtype, a: Node, b: Node) -> Node:
+def _times(run: Run, dtype: torch.dtype, a: Node, b: Node) -> Node:
+    f = run.formula
     result = apply_rule(f, "mul", [a, b], dtype)
     if result is None:
+        require_listable(run, [a, b])
         args = [f.bounded(a), f.bounded(b)]
         result = f.table(args, [x * y for x, y in f.combinations(args)])
     if not fits(result, dtype):
@@ -148,7 +180,11 @@ def _sum(x: Traced, dim: Dims = None, keepdim: bool = False) -> Traced:
 def _prod(x: Traced, dim: Dims = None, keepdim: bool = False) -> Traced:
     f = x.run.formula
     return _along(
-        x, dim, keepdim, lambda nodes: reduce(partial(_times, f, x.dtype), nodes, f.true), x.dtype
+        x,
+        dim,
+        keepdim,
+        lambda nodes: reduce(partial(_times, x.run, x.dtype), nodes, f.true),
+        x.dtype,
     )
 
 
@@ -171,9 +207,7 @@ def _cumsum(x: Traced, dim: int) -> Traced:
 
 @_registered("cumprod")
 def _cumprod(x: Traced, dim: int) -> Traced:
-    return _lines(
-        x, dim, lambda ns: list(accumulate(ns, partial(_times, x.run.formula, x.dtype))), x.dtype
-    )
+    return _lines(x, dim, lambda ns: list(accumulate(ns, partial(_times, x.run, x.dtype))), x.dtype)
 
 
 @_registered("all")
@@ -194,10 +228,14 @@ def _ordered(x: Traced) -> Traced:
     return x
 
 
-def _extreme(largest: bool, x: Traced, dim: Any = None, keepdim: bool = False) -> Any:
+def _extreme(
+    largest: bool, positions: bool, x: Traced, dim: Any = None, keepdim: bool = False
+) -> Any:
     """The extreme values, and their first positions."""
     f = x.run.formula
-    better = partial(maximum if largest else minimum, f)
+
+    def better(a: Node, b: Node) -> Any:
+        return apply_rule(f, "maximum" if largest else "minimum", [a, b], x.dtype)
 
     def position(nodes: list[Node]) -> Node:
         result = f.false
@@ -210,15 +248,21 @@ def _extreme(largest: bool, x: Traced, dim: Any = None, keepdim: bool = False) -
         return result
 
     values = _along(_ordered(x), dim, keepdim, partial(reduce, better), x.dtype)
-    return values, _along(x, dim, keepdim, position, torch.int64)
+    return values, _along(x, dim, keepdim, position, torch.int64) if positions else None
+
+
+def _max_or_min(largest: bool, x: Traced, dim: Any = None, keepdim: bool = False) -> Any:
+    return _extreme(largest, dim is not None, x, dim, keepdim)
+
+
+def _position(largest: bool, x: Traced, dim: Any = None, keepdim: bool = False) -> Any:
+    return _extreme(largest, True, x, dim, keepdim)[1]
 
 
 for _largest, _name in ((True, "max"), (False, "min")):
-    _find = partial(_extreme, _largest)
-    REDUCTIONS[_name] = REDUCTIONS[f"a{_name}"] = _find
-    REDUCTIONS[f"arg{_name}"] = partial(
-        lambda find, *args, **kwargs: find(*args, **kwargs)[1], _find
-    )
+    REDUCTIONS[_name] = partial(_max_or_min, _largest)
+    REDUCTIONS[f"a{_name}"] = partial(_extreme, _largest, False)
+    REDUCTIONS[f"arg{_name}"] = partial(_position, _largest)
 
 
 @_registered("sort")
@@ -251,19 +295,19 @@ def _sort(x: Traced, dim: int = -1, descending: bool = False, stable: bool | Non
 
 @_registered("matmul", "mm", "mv", "dot", "bmm")
 def _matmul(a: Traced, b: Traced) -> Traced:
-    f = a.run.formula
     left = (a[None] if a.ndim == 1 else a).unsqueeze(-2)
     right = (b[None] if b.ndim == 1 else b.mT).unsqueeze(-3)
     shape = torch.broadcast_tensors(left.ids, right.ids)[0].shape
     products = list(
-        map(partial(_times, f, a.dtype), broadcast(left, shape), broadcast(right, shape))
+        map(partial(_times, a.run, a.dtype), broadcast(left, shape), broadcast(right, shape))
     )
     return _sum(Traced.of(a.run, products, shape, a.dtype), -1)
 
 
 @_registered("diff")
 def _diff(x: Traced, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    result: Any = torch.cat([part for part in (prepend, x, append) if part is not None], dim)
+    parts: Any = [part for part in (prepend, x, append) if part is not None]
+    result: Any = torch.cat(parts, dim)
     for _ in range(n):
         size = max(result.shape[dim] - 1, 0)
         later, earlier = (
@@ -279,7 +323,7 @@ def _isin(
     elements: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Any:
     run: Run = next(x.run for x in (elements, test_elements) if isinstance(x, Traced))
-    found = (lift(run, elements).unsqueeze(-1) == lift(run, test_elements).flatten()).any(-1)  # type: ignore[attr-defined]
+    found = (lift(run, elements).unsqueeze(-1) == lift(run, test_elements).flatten()).any(-1)
     return ~found if invert else found
 
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 
 from ..budget import Meter
 from ..errors import TooComplexError, UnsupportedError
-from ..formula import Formula, Node, Op, Value, descendants
+from ..formula import Formula, Node, Value, is_random
 from ..origins import describe_line, is_users
 from .observations import NeedsValue, Observations
 from .paths import UNKNOWN, Path, Paths
@@ -72,6 +72,7 @@ class Run:
 
     Attributes:
         path: The executions that the code now running stands for.
+        real: Whether random arguments are real, so that observed floats need not be whole.
         faults: Errors that the predicate raises, each with its condition.
         consumers: The paths that are waiting for an item from a generator.
     """
@@ -83,6 +84,7 @@ class Run:
         operate: Callable[..., Any],
     ) -> None:
         self.operate = partial(operate, self)
+        self.real = False
         self.observations = Observations()
         self.formula = Formula(meter, self.observations.range_of)
         self.paths = Paths(self.formula)
@@ -148,21 +150,18 @@ class Run:
         raise Dead
 
     def possible(self, patient: bool) -> bool:
-        """Whether any execution takes the current path, which a loop or a recursion has long kept."""
+        """Whether any execution takes the current path, in a long loop or recursion."""
         guard = self.guard()
         if guard.constant:
             return bool(guard.data)
         if not self._satisfiable(self.formula, guard):
             return False
         last = self.path.condition
-        if not patient and all(node.op is not Op.VARIABLE for node in descendants([last])):
-            raise NeedsValue(self.observed_in(last))  # only observed values can say when it ends
+        if not patient and not is_random(last):
+            raise NeedsValue(
+                self.observations.arguments_in(last)
+            )  # only observed values can say when it ends
         return True
-
-    def observed_in(self, node: Node) -> set[str]:
-        """The observed arguments that a node depends on."""
-        slots = (below.data for below in descendants([node]) if below.op is Op.OBSERVED)
-        return {name for slot in slots for name in self.observations.source_of(slot).arguments}
 
     # Case splits, for code that needs plain values
 
@@ -195,9 +194,9 @@ class Run:
         return self.paths.join(outcomes, merge)[1]
 
     def pick(self, key: Hashable, options: Callable[[], Sequence[tuple[Node, T]]]) -> T:
-        """One of the values that `key` can have. The operation runs again for each of the others."""
+        """One of the values that `key` can have. The operation runs again for each other one."""
         if (value := self.paths.known(self.path, key)) is not UNKNOWN:
-            return value  # type: ignore[no-any-return]
+            return value
         live = [pair for pair in options() if self.paths.holds(self.path, pair[0]) is not False]
         if not live:
             raise Dead
@@ -223,12 +222,12 @@ class Run:
     def concrete(self, node: Node) -> Value:
         """A node as a plain number."""
         if node.constant:
-            return node.data  # type: ignore[no-any-return]
+            return node.data
         if node.boolean:
             return int(self.decide(node))
 
         def options() -> list[tuple[Node, Value]]:
-            if arguments := self.observed_in(node):
+            if arguments := self.observations.arguments_in(node):
                 raise NeedsValue(arguments)
             if len(node.values) > MAX_CASES:
                 raise TooComplexError(f"one step of it splits into {len(node.values):,} cases")

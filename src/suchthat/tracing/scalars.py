@@ -9,7 +9,8 @@ import torch
 
 from ..errors import UnsupportedError
 from ..formula import Node
-from .arithmetic import COMPARISONS, apply_rule, decode, encode, fits
+from .arithmetic import COMPARISONS, apply_rule, fits
+from .floats import decode, encode
 from .pointwise import INVERTED_INTEGER
 from .run import Run
 from .tensors import DTYPES, lift
@@ -37,7 +38,10 @@ def item(tensor: Traced) -> Any:
         )
     if tensor.source:
         return Number(tensor.run, tensor.reshape(()), kind_of(tensor.dtype))
-    return Number.of(tensor.run, tensor.nodes()[0], kind_of(tensor.dtype))
+    (node,) = tensor.nodes()
+    if node.real:
+        tensor.run.refuse("A real random value cannot become a Python number. Keep it a tensor.")
+    return Number.of(tensor.run, node, kind_of(tensor.dtype))
 
 
 def calculate(run: Run, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -54,9 +58,9 @@ def calculate(run: Run, function: Callable[..., Any], operands: Sequence[Any]) -
     nodes = [x.node if isinstance(x, Number) else formula.constant(encode(x)) for x in operands]
     dtype = torch.float64 if float in kinds else None
     # Python compares ints with floats exactly, but turns them into floats to calculate.
-    if name in COMPARISONS or all(fits(node, dtype) for node in nodes):
-        if node := apply_rule(formula, name, nodes, dtype):
-            return Number.of(run, node, type(function(*(kind(1) for kind in kinds))))
+    exact = name in COMPARISONS or all(fits(node, dtype) for node in nodes)
+    if exact and (node := apply_rule(formula, name, nodes, dtype)):
+        return Number.of(run, node, type(function(*(kind(1) for kind in kinds))))
     return _tabulate(run, function, [formula.bounded(node) for node in nodes], kinds)
 
 
@@ -100,7 +104,7 @@ def _tabulate(run: Run, function: Callable[..., Any], nodes: list[Node], kinds: 
         run.fault(formula.table(args, [int(isinstance(r, Exception)) for r in results]), errors[0])
     types = {type(result) for result in results if not isinstance(result, Exception)} or {int}
     if len(types) > 1 or complex in types:  # as for 2 ** -1 beside 2 ** 1
-        values = (run.concrete(node) for node in nodes)
+        values = tuple(map(run.concrete, nodes))
         return function(*(k(decode(v, k is float)) for v, k in zip(values, kinds, strict=True)))
     outputs = [0 if isinstance(result, Exception) else encode(result) for result in results]
     return Number.of(run, formula.table(args, outputs), types.pop())

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..formula import Node
-from .arithmetic import NAN
+from .floats import NAN
 from .pointwise import DIVISIONS, is_pointwise
 from .run import Run
 from .tensors import Call, as_tensor, lift
@@ -129,39 +129,52 @@ def _dense(value: Any) -> Any:
 def on_masked(call: Call) -> Any:
     """Work on the rows, absent ones too, where that is the same. Otherwise go length by length."""
     masks = [x for x in call.operands() if isinstance(x, Masked)]
-    first, name = masks[0], call.name
-    rest, on_first = [*call.args[1:], *call.kwargs.values()], call.args[0] is first
-    if all(other.present == first.present for other in masks):
+    result = None
+    if all(other.present == masks[0].present for other in masks):
         if _row_by_row(call, masks):
-            return Masked(call.mapped(_rows).again(), first.present)
-        if (
-            name == "getitem"
-            and not on_first
-            and all(isinstance(x, Masked) for x in call.operands()[1:])
-        ):
-            if all(x.dtype is not torch.bool for x in masks):
-                return Masked(call.mapped(_safe_index(call.args[0])).again(), first.present)
-        elif name == "getitem" and on_first and isinstance(rest[0], Masked):
-            if rest[0].dtype is torch.bool and rest[0].ndim == 1:
-                both = map(call.run.formula.and_, first.present, rest[0].rows.nodes())
-                return Masked(first.rows.clone(), list(both))
-    if on_first and name == "unique":
+            result = Masked(call.mapped(_rows).again(), masks[0].present)
+        elif call.name == "getitem":
+            result = _indexed(call, masks[0].present)
+        elif len(masks) == 1 and call.args[0] is masks[0]:
+            result = _as_a_whole(call, masks[0])
+    return call.mapped(_dense).again() if result is None else result
+
+
+def _indexed(call: Call, present: Sequence[Node]) -> Masked | None:
+    data, *indices = call.operands()
+    if not all(isinstance(index, Masked) for index in indices):
+        return None
+    if not isinstance(data, Masked) and all(index.dtype is not torch.bool for index in indices):
+        return Masked(call.mapped(_safe_index(data)).again(), present)
+    if isinstance(data, Masked) and [(x.dtype, x.ndim) for x in indices] == [(torch.bool, 1)]:
+        both = map(call.run.formula.and_, present, indices[0].rows.nodes())
+        return Masked(data.rows.clone(), list(both))
+    return None
+
+
+def _as_a_whole(call: Call, x: Masked) -> Any:
+    name, rest = call.name, [*call.args[1:], *call.kwargs.values()]
+    if name == "unique":
         return _unique(*call.args, **call.kwargs)
-    if on_first and (
-        name in ("flatten", "ravel") and not rest or name in ("view", "reshape") and rest == [-1]
-    ):
-        width = first.rows.shape[1:].numel()
-        return Masked(first.rows.flatten(), [test for test in first.present for _ in range(width)])
-    whole = not rest or (first.ndim == 1 and len(rest) == 1 and type(rest[0]) is int)
-    if on_first and name in _NEUTRAL and whole and not first.dtype.is_floating_point:
-        return getattr(_filled(first, _NEUTRAL[name]), name)()
-    if on_first and name in ("max", "min", "amax", "amin") and not rest and first.rows.numel():
-        formula, nodes = call.run.formula, first.rows.nodes()
-        empty = formula.not_(formula.or_(*first.present))
+    if not all(type(argument) is int for argument in rest):
+        return None
+    if (name, *rest) in (("flatten",), ("ravel",), ("view", -1), ("reshape", -1)):
+        width = x.rows.shape[1:].numel()
+        return Masked(x.rows.flatten(), [test for test in x.present for _ in range(width)])
+    if name in _NEUTRAL and (not rest or x.ndim == 1) and _order_free(x):
+        return getattr(_filled(x, _NEUTRAL[name]), name)()
+    if name in ("max", "min", "amax", "amin") and not rest and x.rows.numel():
+        formula, nodes = call.run.formula, x.rows.nodes()
+        empty = formula.not_(formula.or_(*x.present))
         call.run.fault(empty, RuntimeError(f"{name}() of a selection that can be empty"))
         worst = min(n.low for n in nodes) if "max" in name else max(n.high for n in nodes)
-        return getattr(_filled(first, as_tensor([worst], first.dtype)[0]), name)()
-    return call.mapped(_dense).again()
+        return getattr(_filled(x, as_tensor([worst], x.dtype)[0]), name)()
+    return None
+
+
+def _order_free(x: Masked) -> bool:
+    """Whether absent entries cannot change how a sum rounds."""
+    return all(node.integral for node in x.rows.nodes())
 
 
 _NEUTRAL = {"sum": 0, "any": 0, "count_nonzero": 0, "all": 1, "prod": 1}
@@ -182,7 +195,7 @@ def _safe_index(data: Any) -> Callable[[Any], Any]:
     def safe(x: Any) -> Any:
         if not isinstance(x, Masked):
             return x
-        inside = all(0 <= node.low and node.high < min(data.shape) for node in x.rows.nodes())
+        inside = all(node.low >= 0 and node.high < min(data.shape) for node in x.rows.nodes())
         return x.rows if inside else _filled(x, 0)
 
     return safe

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..formula import Node, Value
-from .arithmetic import decode, encode, fits
+from ..formula import Node, Value, is_random
+from .arithmetic import fits
+from .floats import decode, encode
 from .observations import Entries, NeedsValue, Source
+from .reals import as_real
 from .run import EXTERNAL, Run
 from .trees import leaves, map_leaves, rebuild
 from .values import Memory, Number, Traced
@@ -21,7 +23,7 @@ DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 @dataclass
 class Call:
-    """A PyTorch function with its arguments, under a name that is the same for all its spellings."""
+    """A PyTorch function with its arguments, under one name for all of its spellings."""
 
     run: Run
     name: str
@@ -30,7 +32,7 @@ class Call:
     kwargs: dict[str, Any]
 
     def example(self, fill: int = 0) -> Any:
-        """The result for plain stand-ins, which gives its shape and type, or PyTorch's own error."""
+        """The result for plain tensors: its shape and type, or PyTorch's own error."""
         args, kwargs = map_leaves(partial(stand_in, fill=fill), (list(self.args), self.kwargs))
         return self.function(*args, **kwargs)
 
@@ -60,7 +62,7 @@ def storage_of(tensor: Tensor) -> int:
 
 
 def current(run: Run, value: Any) -> Any:
-    """A value, or its traced stand-in if it is a plain tensor that random values were written to."""
+    """A value, or its traced stand-in if it is a plain tensor with random values in it."""
     if (
         run.shadows
         and isinstance(value, Tensor)
@@ -108,6 +110,11 @@ def lift(run: Run, value: Any) -> Traced:
         return Traced.of(run, [value.node], (), DTYPES[value.kind])
     if not isinstance(value, Tensor):
         value = torch.as_tensor(np.array(value), device="cpu")
+    if run.real and value.requires_grad:
+        run.refuse(
+            "A captured or shared tensor needs a gradient, but is compiled as a constant. Detach "
+            "it, or if it is a right-hand side or a bound, pass it as an observed argument."
+        )
     if value.is_complex():
         run.refuse("Complex numbers are not supported beside random values.")
     nodes = [run.formula.constant(encode(number)) for number in value.flatten().tolist()]
@@ -119,11 +126,24 @@ def as_tensor(values: Sequence[Value], dtype: torch.dtype) -> Tensor:
     return torch.tensor(numbers, dtype=dtype, device="cpu")
 
 
+def require_listable(run: Run, nodes: Sequence[Node]) -> None:
+    """Real values cannot be tabulated. An observed factor can still become a constant."""
+    if any(node.real for node in nodes):
+        for node in nodes:
+            if not is_random(node) and (arguments := run.observations.arguments_in(node)):
+                raise NeedsValue(arguments)
+        run.refuse(
+            "This operation is not linear, so it is not supported on real random values. They can "
+            "be added, scaled by fixed numbers and compared. == allows for rounding by itself."
+        )
+
+
 def tabulate(
     run: Run, function: Callable[..., Tensor], nodes: Sequence[Node], dtypes: Sequence[torch.dtype]
 ) -> Node:
     """Run a pointwise function on every combination of some nodes' values."""
     formula = run.formula
+    require_listable(run, nodes)
     nodes = [formula.bounded(node) for node in nodes]
     args = list(dict.fromkeys(node for node in nodes if not node.constant))
     columns = dict(zip(args, zip(*formula.combinations(args), strict=True), strict=True))
@@ -138,6 +158,8 @@ def cast_node(run: Run, node: Node, source: torch.dtype, target: torch.dtype) ->
         return node
     if target is torch.bool:
         return run.formula.truth(node)
+    if run.real and target.is_floating_point:
+        node = as_real(run.formula, node)
     if target is not torch.int64:
         node = run.formula.bounded(node)
     return node if fits(node, target) else tabulate(run, lambda x: x.to(target), [node], [source])

@@ -50,6 +50,7 @@ def trace(
         observed: A batch of each observed argument that is to enter as evidence.
     """
     run = Run(meter, satisfiable, operate)
+    run.real = any(variables.real for variables in random.values())
     stand_ins, first = {}, 0
     for name, variables in random.items():
         stand_ins[name] = _random_tensor(run, variables, first)
@@ -63,11 +64,16 @@ def trace(
             root = truth(run, attempt(run, lambda: _verdict(run, result)))
     except RecursionError:
         raise TooComplexError("its calls nest too deeply. Write the recursion as a loop") from None
+    except Exception as error:
+        raise error.with_traceback(None) from None  # its message or note has the user's line
     return Trace(run.formula, root, run.faults, run.observations)
 
 
 def _random_tensor(run: Run, variables: Variables, first: int) -> Traced:
     formula, size = run.formula, variables.size
+    if variables.real:
+        nodes = [formula.real(first + index) for index in range(variables.count)]
+        return Traced.of(run, nodes, variables.shape, variables.real)
     nodes = [formula.variable(first + index, size) for index in range(variables.count)]
     if variables.one_hot:
         nodes = [formula.within(node, value, value) for node in nodes for value in range(size)]
@@ -94,6 +100,7 @@ def verdict(result: Any) -> Tensor:
             "Does every branch end in a return?" if result is None else "Wrap several in all(...)."
         )
         raise UnsupportedError(
-            f"A predicate must return a bool or a tensor, but this one returned {type(result).__name__}. {advice}"
+            f"A predicate must return a bool or a tensor, but this one returned "
+            f"{type(result).__name__}. {advice}"
         )
     return torch.as_tensor(result).bool().all()

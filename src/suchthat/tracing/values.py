@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..errors import UnsupportedError
 from ..formula import Node
-from .arithmetic import decode
+from .floats import decode
 from .observations import Source
 from .paths import UNKNOWN
 from .run import Run
@@ -22,7 +22,7 @@ from .trees import leaves
 
 
 class Symbolic:
-    """A stand-in. Its operators and PyTorch's functions go to the operations that are registered."""
+    """A stand-in. Its operators, and PyTorch's functions of it, go to `Run.operate`."""
 
     __slots__ = ()
     __array_ufunc__ = None  # NumPy leaves mixed arithmetic to us
@@ -101,6 +101,11 @@ class TensorLike(Operand):
     device = torch.device("cpu")
     requires_grad = is_cuda = False
     __hash__ = object.__hash__
+    # These and the other operators are made in a loop below.
+    __getitem__: Callable[..., Any]
+    __invert__: Callable[..., Any]
+    __lt__: Callable[..., Any]
+    __ge__: Callable[..., Any]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(Tensor, name):
@@ -144,7 +149,7 @@ class TensorLike(Operand):
         return self.flip(0)
 
     def __contains__(self, item: Any) -> bool:
-        return bool((self == item).any())  # type: ignore[attr-defined]
+        return bool((self == item).any())
 
 
 _PROPERTIES: dict[str, Callable[[Any], Any]] = {
@@ -205,11 +210,17 @@ class Traced(TensorLike):
             return [formula.nodes[index] for index in ids]
         if self.dtype is torch.bool:
             return [formula.observed(slot, 0, 1) for slot in ids]
+        if self.run.real and self.dtype.is_floating_point:
+            return [formula.parameter(slot) for slot in ids]
         shift = 0
         if self.dtype.is_floating_point:
             shift = self.run.observations.whole(source).start - source.start
         nodes = [formula.observed(slot + shift) for slot in ids]
-        return nodes if self.dtype is torch.int64 else [formula.bounded(node) for node in nodes]
+        return (
+            nodes
+            if self.dtype is torch.int64 or self.run.real
+            else [formula.bounded(node) for node in nodes]
+        )
 
     def read(self) -> Tensor:
         """`ids`, once it is sure that no write has been lost."""
@@ -294,7 +305,7 @@ class Number(Operand):
         return float(self.plain())
 
     def __index__(self) -> int:
-        return self.plain().__index__()  # type: ignore[no-any-return]
+        return self.plain().__index__()
 
     def __hash__(self) -> int:
         return hash(self.plain())
@@ -326,7 +337,7 @@ Number.__rdivmod__ = _operator(divmod, reflected=True)  # type: ignore[attr-defi
 
 
 class Choice(Symbolic):
-    """One of several values that are too unlike to merge. `node` is their value, if all are numbers."""
+    """One of several values too unlike to merge. `node` is their value, if all are numbers."""
 
     __slots__ = ("_key", "node", "options", "run")
 

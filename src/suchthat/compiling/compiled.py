@@ -1,0 +1,140 @@
+"""Compiling a predicate for one set of shapes, with the engine that suits its formula."""
+
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..budget import Meter
+from ..errors import UnsupportedError
+from ..formula import Formula, Node
+from ..tracing import NeedsValue, Replay, Trace, trace
+from .circuits import CircuitForm
+from .counts import recognise_count
+from .gaussians import GaussianForm, UnfitConjunct
+from .problem import Form, Problem
+from .verify import verify
+
+__all__ = ["Compiled", "compile_problem"]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A form, with the way from observed arguments to its slots.
+
+    Attributes:
+        fault: The same for the condition under which the predicate raises, if that can happen for
+            some observed values.
+    """
+
+    form: Form
+    replay: Replay
+    fault: "Compiled | None" = None
+
+    def bind(self, observed: Mapping[str, Tensor], rows: int) -> Any:
+        """The form bound to a batch, or `None` if this compilation does not cover the batch."""
+        slots = self.replay(observed, rows)
+        if slots is None:
+            return None
+        if self.fault and len(
+            failing := np.flatnonzero(self.fault.bind(observed, rows).possible())
+        ):
+            raise NeedsValue(observed, int(failing[0]))  # that row's own trace has the error
+        return self.form.bind(slots)
+
+
+@contextmanager
+def _plain_torch() -> Iterator[None]:
+    """What is compiled must not depend on the modes of the call that happened to need it first."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        yield
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes millions of lasting objects, which the collector would scan over and over."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
+@_plain_torch()
+def compile_problem(problem: Problem, meter: Meter) -> Compiled:
+    """Trace a predicate, compile its formula, and check the result against the predicate."""
+    problem = replace(problem, observed={name: x.detach() for name, x in problem.observed.items()})
+    traced = trace(
+        problem.predicate,
+        problem.arguments.arrange,
+        problem.random,
+        problem.observed,
+        meter,
+        partial(_satisfiable, problem),
+    )
+    fault = _fault(problem, traced)
+    form = _choose_form(problem, traced)
+    compiled = Compiled(form, traced.observations.replay(form.slots, problem.real), fault)
+    verify(problem, compiled.bind(problem.observed, problem.rows))
+    return compiled
+
+
+def _choose_form(problem: Problem, traced: Trace) -> Form:
+    random = problem.random.values()
+    if problem.real:
+        try:
+            return GaussianForm(
+                traced.root, [v.real for v in random if v.real for _ in range(v.count)]
+            )
+        except UnfitConjunct as error:
+            if error.node and (
+                arguments := traced.observations.arguments_in(error.node, switches=True)
+            ):
+                raise NeedsValue(arguments) from None
+            raise UnsupportedError(*error.args) from None
+    if all(variables.binary for variables in random):
+        count = recognise_count(traced.root, sum(variables.count for variables in random))
+        if count:
+            return count
+    return _circuit(problem, traced.formula, traced.root)
+
+
+def _circuit(problem: Problem, formula: Formula, root: Node) -> CircuitForm:
+    from ..diagrams import compile_formula  # only this loads the solver
+
+    random = problem.random.values()
+    sizes = [variables.size for variables in random for _ in range(variables.count)]
+    return CircuitForm(*compile_formula(formula, root, sizes), random)
+
+
+def _satisfiable(problem: Problem, formula: Formula, node: Node) -> bool:
+    """Whether a condition can hold. One on real values counts as possible."""
+    return problem.real or _circuit(problem, formula, node).size > 0
+
+
+def _fault(problem: Problem, traced: Trace) -> Compiled | None:
+    """Raise an error that the predicate can raise, unless observed values decide whether it can."""
+    if not traced.faults:
+        return None
+    formula = traced.formula
+    anywhere = formula.or_(*(condition for condition, _ in traced.faults))
+    if problem.real:
+        if arguments := traced.observations.arguments_in(anywhere, switches=True):
+            raise NeedsValue(arguments)
+    else:
+        form = _circuit(problem, formula, anywhere)
+        if not form.size:
+            return None
+        if form.slots:
+            return Compiled(form, traced.observations.replay(form.slots, real=False))
+    error = next(error for when, error in traced.faults if _satisfiable(problem, formula, when))
+    raise error.with_traceback(None)

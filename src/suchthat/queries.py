@@ -1,0 +1,50 @@
+"""What every engine answers once a constraint has met a batch."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .discrete.conditioned import Conditioned
+from .discrete.posterior import Posterior
+from .errors import refuse_impossible
+from .plan import Array
+
+__all__ = ["DiscreteQueries", "Queries"]
+
+
+class Queries(Protocol):
+    def log_prob(self) -> Tensor:
+        """log P(C), `[*batch]`."""
+
+    def condition(self) -> Any:
+        """The distribution p(y | C)."""
+
+
+class DiscreteQueries:
+    def __init__(self, posterior: Posterior) -> None:
+        self.posterior = posterior
+
+    def log_prob(self) -> Tensor:
+        return self.posterior.deliver(self.posterior.log_prob(), self.posterior.batch_shape)
+
+    def condition(self) -> Conditioned:
+        self.posterior.freeze()
+        with torch.no_grad():
+            refuse_impossible(self.posterior.log_prob().reshape(self.posterior.batch_shape))
+        return Conditioned(self.posterior)
+
+    def total(self, mean: bool) -> Tensor | None:
+        """The sum or mean of -log P(C) as one autograd node, or `None` if a row is impossible."""
+        posterior, finite = self.posterior, []
+        weight = -1 / max(posterior.plan.rows, 1) if mean else -1.0
+
+        def finish(log_prob: Array) -> tuple[float, float]:
+            total = float(np.add.reduce(log_prob))
+            finite.append(total > -math.inf)
+            return total * weight + 0.0, weight
+
+        loss = posterior.log_prob(finish)
+        return posterior.deliver(loss, ()) if finite[0] else None

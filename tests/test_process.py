@@ -1,0 +1,83 @@
+"""The library is a good guest in its process."""
+
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from oracle import bits
+from torch.distributions import Bernoulli
+from torch.testing import assert_close
+
+from suchthat import constraint
+
+spaced = constraint(lambda y: y.sum() + y[0] == 20)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_importing_loads_no_solver_and_compiles_nothing():
+    compiled = "suchthat.circuit.kernels.sweep.signatures"
+    script = f"import sys, suchthat; print('oxidd' in sys.modules, {compiled})"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False []"
+
+
+def test_compiling_leaves_the_random_state_alone():
+    state = torch.get_rng_state()
+    constraint(lambda y: y[0] != y[3]).log_prob(bits(4))
+    constraint(lambda z: z[0] == z[3]).log_prob(torch.distributions.Normal(torch.zeros(1, 4), 1))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def queries(logits):
+    torch.manual_seed(0)
+    q = spaced.condition(Bernoulli(logits=logits))
+    return q.marginals, q.sample((2,)), q.mode
+
+
+def test_threads_change_no_result(two_threads):
+    logits = torch.randn(1003, 50)
+    shared = queries(logits)
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(1)
+    assert_close(shared, queries(logits), rtol=0, atol=0)
+
+
+def test_calls_from_several_threads(two_threads):
+    def log_prob(k):
+        return constraint(lambda y: y.sum() + y[1] == k).log_prob(bits(30, rows=500))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(log_prob, range(12))), list(map(log_prob, range(12))))
+
+
+def in_a_child(_):
+    torch.set_num_threads(2)
+    p = Bernoulli(logits=torch.zeros(600, 50))
+    return constraint(lambda y: y.sum() + y[2] == 20).log_prob(p)[0].item()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_compiles_and_runs_threads(two_threads):
+    expected = spaced.log_prob(Bernoulli(logits=torch.zeros(600, 50)))[0].item()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(in_a_child, [0]).get(timeout=300) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_compiling_inside_a_mode(mode):
+    weights = torch.tensor([257.0, 1.0, float(len(repr(mode)))])
+    rule = constraint(lambda y: y.float() @ weights == 258)
+    with mode():
+        found = rule.log_prob(Bernoulli(torch.full((1, 3), 0.5)))
+    assert_close(found.exp(), torch.tensor([1 / 8]))
+    rule.log_prob(bits(3)).sum().backward()
