@@ -40,7 +40,7 @@ class Overlapping(Linear):
         self.rows, self.epsilon = rows, max(epsilon, clusters.epsilon)
         matrix, relations = clusters.matrix.to(index.device), clusters.relations.to(index.device)
         self.rank = rank = matrix.shape[1] - relations.shape[1]
-        self.matrix = matrix[:, :rank]
+        self.matrix, self.pattern = matrix[:, :rank], (matrix != 0).double()
         self.q, self.r = _sorted_qr(self._times_root(self.matrix).mT)
         inverse = torch.linalg.solve_triangular(self.r, self.q.mT, upper=True)
         self.gain = self._colour(inverse.movedim(-2, 0)).movedim(0, -1)
@@ -90,12 +90,17 @@ class Overlapping(Linear):
         return terms.sum(-1)
 
     def _project(self, value: Tensor) -> Tensor:
-        for _ in range(2):  # the second pass removes the first one's rounding error
-            start = value
-            value = start + _apply(self.gain, self.targets - _apply(self.matrix, start))
-        # An equation whose terms must all be zero holds only if they are exactly so.
-        noise = _NOISE * _apply(self.gain.detach().abs(), self._sizes(start))
-        return with_value(value, value.masked_fill(value.abs() <= noise, 0))
+        first = self._step(value)
+        second = self._step(first)  # which removes the first one's rounding error
+        # An equation whose terms are all rounding noise holds only if they are exactly zero.
+        floor = 1e-8 * value.detach().norm(dim=-1, keepdim=True)
+        noise = _NOISE * (floor + _apply(self.gain.detach().abs(), self._sizes(first)))
+        silent = _apply(self.pattern, (second.abs() > noise).double()) == 0
+        zero = _apply(self.pattern.mT, silent.double()) > 0
+        return with_value(second, second.masked_fill(zero, 0))
+
+    def _step(self, value: Tensor) -> Tensor:
+        return value + _apply(self.gain, self.targets - _apply(self.matrix, value))
 
     def _sizes(self, value: Tensor) -> Tensor:
         return _apply(self.matrix.abs(), value.detach().abs())
