@@ -198,7 +198,8 @@ class TestRedundantEquations:
     def test_change_nothing(self, block):
         base, leaves, _ = random_base(block, size=9)
         matrix = double(torch.cat([self.TABLE, 3 * self.TABLE[:1], torch.zeros(1, 9)]))
-        targets = randn(2, 9) @ matrix.T
+        table = randn(2, 9).requires_grad_()
+        leaves, targets = (*leaves, table), table @ matrix.T
         full, least = (posterior(base, part(matrix[:m], targets[:, :m])) for m in (8, 5))
         results = [
             (x.log_prob(), (q := x.condition()).mean, q.variance, q.entropy())
@@ -328,6 +329,13 @@ def test_the_density_of_a_sum_by_hand():
     assert found.log_prob().item() == pytest.approx(stats.norm(3, 5).logpdf(0))
 
 
+def test_functional_transforms_give_the_covariance():
+    matrix, targets, (loc, scale) = MATRICES["mixed"], randn(1, 3), randn(2, 1, 6).exp()
+    jacobian = torch.func.jacrev(lambda x: condition(Normal(x, scale), matrix, targets).mean)(loc)
+    truth = Textbook(loc, scale.square().diag_embed(), matrix, targets)
+    assert_close(jacobian[:, :, 0] * scale.square(), truth.covariance)
+
+
 def test_a_later_change_in_place_changes_no_answer():
     loc = randn(2, 6)
     q = condition(Normal(loc, 1), MATRICES["mixed"], randn(2, 3))
@@ -351,6 +359,8 @@ def test_refusals():
         condition(base, [[1, 1]], [[0], [math.nan]])
     with pytest.raises(NotImplementedError, match="estimate it"):
         kl_divergence(*(condition(base, [[1, 1]], [[0], [k]]) for k in (0, 1)))
+    with pytest.raises(NotImplementedError, match="same constraint first"):
+        kl_divergence(condition(base, [[1, 1]], [[0], [0]]), base)
     with pytest.raises(TypeError, match="must be a Normal"):
         Real.of("z", Bernoulli(torch.zeros(2)), 1)
     with pytest.raises(ValueError, match="unsqueeze"):

@@ -154,6 +154,9 @@ def test_kl(case):
     expected = p.variance / q.scale**2 / 2 - q.log_prob(p.mean) - p.entropy
     found = kl_divergence(posterior(case).condition(), posterior(moved).condition())
     assert found.item() == close(expected, abs=1e-12)
+    base = Normal(*torch.tensor(moved[:2], dtype=torch.float64))
+    found = kl_divergence(posterior(case).condition(), base)
+    assert found.item() == close(expected - q.log_mass, abs=1e-12)
 
 
 def test_second_derivatives_of_a_sample():

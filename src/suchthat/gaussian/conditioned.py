@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints, register_kl
+from torch.distributions import Distribution, Independent, Normal, constraints, register_kl
 
+from .argument import Real
 from .factor import safe_sqrt
 from .product import Product
 
@@ -164,3 +165,20 @@ def _kl_conditioned(p: ConditionedGaussian, q: ConditionedGaussian) -> Tensor:
         )
     divergence = p._cross_entropy(q) - p._cross_entropy(p)
     return p._product.deliver(divergence - divergence.detach().clamp(max=0))
+
+
+@register_kl(ConditionedGaussian, Normal)
+@register_kl(ConditionedGaussian, Independent)
+def _kl_unconstrained(p: ConditionedGaussian, q: Distribution) -> Tensor:
+    product = p._product
+    if len(product.random) > 1 or any(any(part.system.equations) for part in product.parts):
+        raise NotImplementedError(
+            "KL to an unconstrained distribution needs one random argument, and is infinite under "
+            "an equality. Condition that distribution on the same constraint first."
+        )
+    shape = (*p.batch_shape, *p.event_shape)
+    whole = q.expand(torch.Size(shape[: len(shape) - len(q.event_shape)]))
+    other = Product(
+        {"q": Real.of("q", whole, len(p.batch_shape))}, product.parts, product.precision
+    )
+    return _kl_conditioned(p, ConditionedGaussian(other)) - product.deliver(other.log_evidence())

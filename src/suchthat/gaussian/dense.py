@@ -58,7 +58,7 @@ class Overlapping(Linear):
         totals = weighted.abs().sum(-1).clamp(min=torch.finfo(torch.float64).tiny)
         errors = _apply(relations, targets.detach()) / totals
         share = allowance(self.epsilon, sum(matrix.shape[1:])) / 2
-        self.impossible |= (errors.abs() > share).any(-1)
+        self.impossible = self.impossible | (errors.abs() > share).any(-1)
         shifts = sizes * _apply(torch.linalg.pinv(weighted / totals[..., None], rtol=1e-9), errors)
         self.targets = (targets - shifts)[..., : self.rank]
 

@@ -2,9 +2,10 @@
 
 import math
 
+import torch
 from torch import Tensor
 
-from ..errors import UnsatisfiableError, name_rows
+from ..errors import name_rows, refuse_impossible
 from .conditioned import ConditionedGaussian
 from .product import Product
 from .truncated import Truncated
@@ -22,17 +23,10 @@ class GaussianPosterior(Product):
         measure on k. An equation that follows from earlier ones is checked and left out, so it
         changes nothing. An impossible row has `-inf`, with zero gradient.
         """
-        total = self.total(factor.log_evidence() for factor in self.factors)
-        return self.deliver(total.masked_fill(self._impossible(), -math.inf))
+        return self.deliver(self.log_evidence().masked_fill(self._impossible(), -math.inf))
 
     def condition(self) -> ConditionedGaussian:
-        if rows := self.where(self._impossible()):
-            raise UnsatisfiableError(
-                f"The constraint cannot hold in {name_rows(rows)}: its equalities contradict each "
-                "other there, or its bounds leave no interval. Leave such rows out: log_prob() is "
-                "-inf for them.",
-                rows,
-            )
+        refuse_impossible(torch.where(self._impossible(), -math.inf, 0).reshape(self.batch_shape))
         for factor in self.factors:
             if isinstance(factor, Truncated) and (empty := factor.least > factor.most).any():
                 rows = self.where(factor.rows[empty].bincount())

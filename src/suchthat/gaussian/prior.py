@@ -24,7 +24,7 @@ class Prior:
         masks = present.split([argument.size for argument in arguments], 1)
         roots = [a.marginal_root(mask).flatten(1) for a, mask in zip(arguments, masks, strict=True)]
         self._loc = torch.cat([argument.loc.double() for argument in arguments], 1).flatten()
-        self._roots = torch.cat(roots, 1)
+        self._roots, self._stride = torch.cat(roots, 1).flatten(), sum(x.shape[1] for x in roots)
         self._arguments = arguments
 
     @functools.cached_property
@@ -49,12 +49,12 @@ class Prior:
         return tuple(tuple(block) for block in blocks.values() if len(block) > 1)
 
     def loc(self, index: Tensor) -> Tensor:
-        return self._loc.take(index)
+        return self._loc[index]
 
     def scale(self, index: Tensor) -> Tensor:
         """The standard deviations of independent coordinates."""
         if not self.correlated:
-            return self._roots.take(index)
+            return self._roots[index]
         return self.root(index[..., None])[..., 0, 0].abs()
 
     def root(self, index: Tensor) -> Tensor:
@@ -62,6 +62,6 @@ class Prior:
         places, starts = (table[index % self.width] for table in self._layout)
         firsts = index - places
         together = firsts[..., None] == firsts[..., None, :]
-        starts = starts + index // self.width * self._roots.shape[1]
+        starts = starts + index // self.width * self._stride
         entries = starts[..., None] + places[..., None, :] * together
-        return self._roots.take(entries).where(together, 0)
+        return self._roots[entries].where(together, 0)

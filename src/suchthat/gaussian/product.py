@@ -7,8 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..batches.arguments import positions
-from ..errors import Row, name_rows
+from ..errors import Row, name_rows, positions
 from .argument import Real
 from .dense import Correlated, Overlapping
 from .factor import Factor
@@ -54,7 +53,7 @@ class Product:
 
     def where(self, flags: Tensor) -> list[Row]:
         """The rows that `[rows]` flags mark, as the user counts them."""
-        return positions(flags.nonzero()[:, 0].cpu(), self.batch_shape)
+        return positions(flags.nonzero()[:, 0].tolist(), self.batch_shape)
 
     def _refuse_invalid(self) -> None:
         masks = self.present.split(self.sizes, 1)
@@ -125,6 +124,10 @@ class Product:
             flat = result.flatten(len(shape) - 1).double()
             whole = whole.scatter_add(-1, places(factor).flatten().expand(flat.shape), flat)
         return whole
+
+    def log_evidence(self) -> Tensor:
+        """The log-probability or log-density of each possible row's constraint, `[rows]`."""
+        return self.total(factor.log_evidence() for factor in self.factors)
 
     def deliver(self, totals: Tensor) -> Tensor:
         """`[..., rows]` in the batch's shape and the parameters' type."""
