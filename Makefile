@@ -16,6 +16,7 @@ bench: .venv/ready
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
 	$(BIN)/python benchmarks/circuits.py
 	$(BIN)/python benchmarks/compiling.py
+	$(BIN)/python benchmarks/counts.py
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -163,18 +163,3 @@ def test_derivatives_in_other_ways():
     (slope,) = torch.autograd.grad(entropy, logits, create_graph=True)
     with pytest.raises(NotImplementedError, match="two derivatives"):
         slope.sum().backward()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("predicate", RULES)
-def test_cuda_tensors(predicate):
-    offset = torch.zeros(4, dtype=torch.int64, device="cuda")
-    logits, rule = (
-        torch.randn(3, 4, device="cuda", requires_grad=True),
-        constraint(lambda y: predicate(y + offset)),
-    )
-    q = rule.condition(Bernoulli(logits=logits))
-    results = [rule.log_prob(Bernoulli(logits=logits)), q.marginals, q.entropy(), q.rsample()]
-    results += [q.log_prob(q.mode), *torch.autograd.grad(sum(x.sum() for x in results), logits)]
-    assert all(x.is_cuda for x in results) and rule.check(q.sample((20,))).all()
-    assert_close(results[0].cpu(), constraint(predicate).log_prob(Bernoulli(logits=logits.cpu())))

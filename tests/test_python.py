@@ -3,15 +3,19 @@
 import collections
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import operator
+import types
 
 import pytest
 import torch
 from oracle import assert_compiles_right, classes
 
 from suchthat import constraint
+from suchthat.tracing import prelude
+from suchthat.tracing.bytecode import translate
 
 PREDICATES = []
 TABLE = [[0, 2, 1], [1, 1, 0], [2, 0, 2]]
@@ -436,3 +440,14 @@ def test_entities_and_relations():
         return all(entities[first] == 2) and all(entities[second] == 1) and len(first) <= 1
 
     assert_compiles_right(based_in, classes(3, 3), classes(3, 3, seed=1))
+
+
+def test_only_try_with_and_match_run_natively():
+    """A function that the interpreter cannot run is still right, but splits into cases."""
+
+    def interpreted(code):
+        inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+        return translate(code) is not None and all(map(interpreted, inner))
+
+    functions = [*PREDICATES, *(x for x in vars(prelude).values() if inspect.isfunction(x))]
+    assert {f for f in functions if not interpreted(f.__code__)} <= {catches_errors, matches}

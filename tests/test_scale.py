@@ -54,6 +54,13 @@ def test_a_running_counter_with_an_early_return():
     assert edges < 15_000
 
 
+def test_a_deep_recursion():
+    def falls(y, i=1):
+        return i == len(y) or (y[i] <= y[i - 1] and falls(y, i + 1))
+
+    assert compiled(falls, 300, 3)[0] == pytest.approx(math.log(math.comb(302, 2)))
+
+
 def test_balanced_brackets():
     def balanced(y):
         depth = 0

@@ -1,5 +1,6 @@
 """Learning and inference under constraints, in PyTorch."""
 
+from . import distributions, losses, nn
 from .budget import Budget
 from .constraints import Constraint, constraint
 from .discrete.conditioned import Conditioned
@@ -16,5 +17,8 @@ __all__ = [
     "UnsupportedError",
     "constraint",
     "constraint_loss",
+    "distributions",
+    "losses",
+    "nn",
     "read",
 ]

@@ -7,11 +7,14 @@ keeps the work polynomial where following each path to its end would not.
 
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from types import CellType, FunctionType
 from typing import Any
 
+from ..errors import TooComplexError
 from ..formula import Node
 from ..origins import describe_line, is_users
 from . import containers
@@ -26,6 +29,7 @@ Caller = Callable[[Run, Any, list[Any], dict[str, Any]], Any]
 _NULL = object()  # the empty half of a callable on the stack
 _END = object()
 _STOP = -1  # an instruction's answer when its state has been set aside
+_CALLS_A_THREAD = 32  # each call takes ten of Python's frames, and the limit is for each thread
 _PATIENCE = 64  # iterations or nested calls before observed values must decide when to stop
 
 
@@ -107,7 +111,14 @@ class Frame:
         depth = sum(getattr(call, "program", None) is self.program for call in self.run.stack)
         if depth >= 8 and depth.bit_count() == 1 and not self.run.possible(depth < _PATIENCE):
             raise Dead
-        self._resume()
+        calls = sum(isinstance(call, Frame) for call in self.run.stack) + 1
+        if calls > sys.getrecursionlimit():
+            raise TooComplexError("its calls nest past Python's recursion limit")
+        if calls % _CALLS_A_THREAD:
+            self._resume()
+        else:
+            with ThreadPoolExecutor(1) as fresh_stack:
+                fresh_stack.submit(self._resume).result()
         if not self.stack:
             raise Dead
         return self.stack[0]

@@ -137,7 +137,7 @@ class Run:
             else:
                 error.add_note(f"The predicate can raise this, at {place}")
         condition = self.formula.and_(self.guard(), condition)
-        if condition is self.formula.true or isinstance(error, TooComplexError):
+        if condition is self.formula.true or isinstance(error, TooComplexError | RecursionError):
             raise error
         self.faults.append((condition, error))
 

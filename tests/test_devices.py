@@ -1,0 +1,139 @@
+"""Results follow their inputs' device: on CUDA if there is one, and on a simulated accelerator."""
+
+import pytest
+import torch
+from torch.distributions import Bernoulli, Categorical, Normal, OneHotCategorical, kl_divergence
+from torch.overrides import TorchFunctionMode
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from suchthat import constraint, constraint_loss, losses
+from suchthat.nn import KSubset
+
+SIMULATED = torch.device("meta")
+
+
+class Remote(torch.Tensor):
+    """A tensor that claims another device. Like CUDA's, it mixes with no CPU tensor or array."""
+
+    @staticmethod
+    def __new__(cls, data):
+        layout = {"strides": data.stride(), "storage_offset": data.storage_offset()}
+        tensor = cls._make_wrapper_subclass(
+            cls, data.shape, dtype=data.dtype, device=SIMULATED, **layout
+        )
+        tensor.content = data
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, *args, **kwargs):
+        raise RuntimeError("used outside the simulation")
+
+    def tolist(self):
+        return self.content.tolist()
+
+
+class Accelerator(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        remote, name = (
+            any(isinstance(x, Remote) for x in tensors),
+            operation.overloadpacket.__name__,
+        )
+        if not remote and kwargs.get("device") != SIMULATED:
+            return operation(*args, **kwargs)
+        may_mix = name == "copy_" or (
+            (name.startswith(("index_put", "_index_put")) or name == "index")
+            and isinstance(args[0], Remote)
+        )
+        if not may_mix and remote and any(x.ndim and not isinstance(x, Remote) for x in tensors):
+            raise RuntimeError(f"{name} expected all tensors to be on the same device")
+        plain, options = tree_map_only(Remote, lambda x: x.content, (args, kwargs))
+        result = operation(*plain, **options | ({"device": "cpu"} if options.get("device") else {}))
+        if (kwargs.get("device") or SIMULATED) != SIMULATED or (name == "copy_" and args[0].is_cpu):
+            return result
+        return return_and_correct_aliasing(
+            operation, args, kwargs, tree_map_only(torch.Tensor, Remote, result)
+        )
+
+
+class Uploads(TorchFunctionMode):
+    """Tensors made from Python data bypass the dispatcher, so they start on the CPU."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function in (torch.tensor, torch.as_tensor) and kwargs.get("device") == SIMULATED:
+            return function(*args, **kwargs | {"device": "cpu"}).to(SIMULATED)
+        return function(*args, **kwargs)
+
+
+@pytest.fixture(params=["simulated", "cuda"])
+def device(request):
+    if request.param == "simulated":
+        with Accelerator(), Uploads():
+            yield SIMULATED
+    elif torch.cuda.is_available():
+        yield torch.device("cuda", 0)
+    else:
+        pytest.skip("needs a CUDA device")
+
+
+def assert_same_on(device, results):
+    """`results(logits)` gives tensors, and they and their gradient equal those on the CPU."""
+    logits, answers = torch.randn(3, 4, 3), []
+    for x in (logits.to(device).requires_grad_(), logits.clone().requires_grad_()):
+        found = results(x)
+        total = sum(y.square().sum() for y in found if y.requires_grad)
+        found = [*found, *torch.autograd.grad(total, x)]
+        assert all(y.device == x.device for y in found)
+        answers.append([y.cpu() for y in found])
+    assert_close(*answers, atol=1e-4, rtol=1e-4)
+
+
+BASES = {
+    "bits": lambda x: Bernoulli(logits=x[..., 0]),
+    "certain bits": lambda x: Bernoulli(x[..., 0].sigmoid() * torch.arange(4, device=x.device) / 3),
+    "classes": lambda x: Categorical(logits=x),
+    "one-hot": lambda x: OneHotCategorical(logits=x),
+    "normal": lambda x: Normal(x[..., 0], x[..., 1].exp()),
+}
+
+
+@pytest.mark.parametrize("padding", [None, "mask", "index"])
+@pytest.mark.parametrize("base", BASES)
+def test_queries(device, base, padding):
+    def results(x):
+        weights, k = torch.ones(1, device=x.device), torch.ones(3, device=x.device)
+        rule = constraint(lambda y, k: ((y[:, 1] if y.ndim == 2 else y) * weights).sum() == k)
+        p, options = BASES[base](x), {}
+        if padding == "mask":
+            options["mask"] = (torch.arange(4, device=x.device) > 0).expand(3, 4)
+        elif padding == "index":
+            p = BASES[base](x[0])
+            k, options["index"] = k[:2], torch.arange(4, device=x.device) // 2
+        q = rule.condition(p, k, **options)
+        values = q.rsample((20,)) if q.has_rsample else q.sample((20,))
+        loss = constraint_loss(rule)(p, k, **options)
+        found = [loss, q.mean, q.variance, q.entropy(), q.log_prob(q.mode), kl_divergence(q, q)]
+        return [*found, rule.check(values, k, **options), values.isfinite()]
+
+    assert_same_on(device, results)
+
+
+def test_layers_and_losses(device):
+    def results(x):
+        flat, index = x.flatten(), torch.arange(36, device=x.device) % 2
+        shares, layer = torch.ones(2, device=x.device), KSubset(2)
+        return [
+            layer(x).sum(-1),
+            layer(flat, index=index).sum(),
+            layer.kl_to_uniform(x),
+            losses.label_proportion_loss(flat, shares / 2, index=index),
+            losses.multiple_instance_loss(x[:2, 0], shares, mask=x[:2, 0] > -9),
+            losses.positive_unlabeled_loss(x[0], flat, 0.3),
+            losses.entropy_loss(Categorical(logits=x)),
+        ]
+
+    assert_same_on(device, results)
