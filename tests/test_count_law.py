@@ -53,6 +53,14 @@ def test_the_two_algorithms_agree_on_long_rows(scale):
     assert_close(*(torch.autograd.grad(x.sum(), logits) for x in (table, single)))
 
 
+def test_the_least_float_serves_as_padding():
+    logits = torch.cat([torch.randn(20), torch.full((300,), torch.finfo().min)])
+    logits = logits[torch.randperm(320)].double().requires_grad_()
+    padded, plain = (PoissonBinomial(logits=x).log_probs for x in (logits, logits[logits > -9]))
+    assert padded.isfinite().all()
+    assert_same_function(padded[:21], plain, logits)
+
+
 def test_log_prob_has_two_derivatives():
     logits = torch.randn(2, 4, dtype=torch.float64, requires_grad=True)
     value = torch.tensor([1, 3])

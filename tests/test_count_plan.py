@@ -6,6 +6,7 @@ from decimal import MIN_EMIN, Decimal, localcontext
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -191,6 +192,18 @@ def test_at_least_one_is_accurate_at_both_ends():
     assert_allclose(gradient, 0.9e-50, rtol=1e-12)
 
 
+@pytest.mark.parametrize(("low", "high"), [(1, 300), (0, 200), (100, 230), (125, 175), (135, 165)])
+def test_likely_intervals_keep_their_digits(low, high):
+    logits, counts = np.zeros((1, 300)), np.arange(301)
+    law = np.array([math.comb(300, k) / 2**300 for k in range(301)])
+    outside = law * ((counts < low) | (counts > high))
+    log_prob, gradient = one_row(low, high, 300).sweep(logits, True, relative=True)
+    assert_allclose(log_prob, math.log1p(-outside.sum()), rtol=1e-11)
+    slope = outside @ (0.5 - counts / 300) / (1 - outside.sum())
+    assert_allclose(gradient, slope, atol=1e-11 * outside.sum(), rtol=0)
+    assert_allclose(one_row(low, high, 300).sweep(logits, True)[1], 0.5 + slope, rtol=1e-12)
+
+
 def test_any_integers_bound_an_interval():
     least, most = np.iinfo(np.int64).min, np.iinfo(np.int64).max
     plan = CountPlan(np.array([least, most, least]), np.array([most, most, least]), 3)
@@ -206,6 +219,18 @@ def test_nan_raises_unless_absent():
     plan = CountPlan(counts, counts, 2, np.array([[True, False]]))
     assert_array_equal(plan.sweep(logits, True)[1], [[1, 0]])
     assert_array_equal(plan.covariance(logits, logits, True), [[0, 0]])
+
+
+def test_threads_change_no_answer():
+    logits, counts = np.random.default_rng(0).normal(size=(70, 300)), np.arange(70) * 4
+    plan, before, results = CountPlan(counts, counts + 1, 300), torch.get_num_threads(), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        queries = plan.covariance(logits, logits, True), plan.sample(logits, counts, 2)
+        results.append((*plan.sweep(logits, True), *queries, *plan.top(logits, 3)))
+    torch.set_num_threads(before)
+    for alone, shared in zip(*results, strict=True):
+        assert_array_equal(alone, shared)
 
 
 def test_a_rows_samples_depend_on_its_own_seed_alone():

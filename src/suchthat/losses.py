@@ -5,7 +5,6 @@ different sizes are padded, with `mask=` False where absent, or flat `[N]`, with
 each instance's bag. `reduction` is `"mean"` or `"sum"` over the bags, or `"none"`.
 """
 
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +20,7 @@ from .count.law import log_law
 from .discrete.argument import Discrete, declared_batch_dims
 from .errors import name_rows
 from .plan import Array
+from .queries import DiscreteQueries
 
 __all__ = [
     "entropy_loss",
@@ -68,7 +68,7 @@ def label_proportion_loss(
     # A share is known only to its type's rounding, and one in float64 may have come from float32.
     slack = np.minimum(bags.sizes * _SINGLE_ROUNDING, 0.01)
     slack = np.maximum(slack, bags.sizes * max(map(_rounding, bounds)))
-    if isinstance(tolerance, Tensor) or tolerance != 0:
+    if not isinstance(tolerance, float) or tolerance:
         slack += bags.sizes * _shares(bags, "tolerance", tolerance)
     low, high = np.ceil(shares[0] * bags.sizes - slack), np.floor(shares[-1] * bags.sizes + slack)
     bags.refuse(
@@ -238,21 +238,19 @@ def _shares(bags: Bags, name: str, values: Shares) -> Array:
 
 
 def _rounding(values: Shares) -> float:
-    floating = isinstance(values, Tensor) and values.is_floating_point()
-    return torch.finfo(values.dtype).eps if isinstance(values, Tensor) and floating else 0.0
+    if isinstance(values, Tensor) and values.is_floating_point():
+        return torch.finfo(values.dtype).eps
+    return 0.0
 
 
 def _count_loss(bags: Bags, low: Array, high: Array, reduction: Reduction) -> Tensor:
-    """-log P(low <= y.sum() <= high). Reducing inside the query saves autograd a node."""
-    posteriors = [*bags.posteriors(low, high)]
-    if reduction not in ("mean", "sum") or len(posteriors) > 1:
-        return _reduce(bags.join_bags(0.0 - each.log_prob() for each in posteriors), reduction)
-    weight = -1 / max(len(low), 1) if reduction == "mean" else -1.0
-    return posteriors[0].deliver(posteriors[0].log_prob(partial(_weighted_sum, weight)), ())
-
-
-def _weighted_sum(weight: float, log_prob: Array) -> tuple[float, float]:
-    return log_prob.sum() * weight + 0.0, weight
+    """-log P(low <= y.sum() <= high)."""
+    queries = [*map(DiscreteQueries, bags.posteriors(low, high))]
+    if len(queries) == 1 and reduction in ("mean", "sum"):
+        total = queries[0].total(mean=reduction == "mean")
+        if total is not None:
+            return total
+    return _reduce(bags.join_bags(0.0 - each.log_prob() for each in queries), reduction)
 
 
 def _kl_from_binomial(bags: Bags, shares: Array) -> Tensor:

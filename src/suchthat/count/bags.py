@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Bernoulli, Distribution, Independent
+from torch.distributions import Distribution
 
 from ..batches.arguments import positions
 from ..batches.groups import Groups
@@ -20,7 +20,7 @@ from .plan import CountPlan
 
 __all__ = ["Bags", "Instances", "Piece", "as_bits", "check_mask", "log_choose"]
 
-Instances = Tensor | Bernoulli | Independent
+Instances = Tensor | Distribution
 
 
 def as_bits(name: str, instances: Instances, bag_dims: int = 1) -> Discrete:
@@ -100,10 +100,9 @@ class Bags:
         else:
             groups = Groups(index, len(per_bag) if np.ndim(per_bag) == 1 else None)
             self.shape, self.pieces = torch.Size([groups.count]), self._split(groups, present)
-        self.sizes = np.full(self.shape.numel(), 0)
-        for piece in self.pieces:
-            full = piece.present is None
-            self.sizes[piece.rows] = bits.variables.count if full else np.sum(piece.present, 1)
+        self.sizes = np.empty(self.shape.numel(), np.int64)
+        for _, kept, rows, _ in self.pieces:
+            self.sizes[rows] = bits.variables.count if kept is None else kept.sum(1)
         self.least, self.most = self._reach()
 
     def _split(self, groups: Groups, present: Array | None) -> list[Piece]:

@@ -1,4 +1,4 @@
-"""The compiled queries. Each takes float64 logits, `low` and `high`, with one row an example."""
+"""The compiled queries. Each takes float64 logits, `low` and `high`, one row an example."""
 
 import heapq
 import math
@@ -9,9 +9,12 @@ from ..circuit.kernels import _next_uniform, kernel
 from ..circuit.passes import jit
 from ..native.lanes import if_equal, larger, load, load_column, store, store_column
 from ..plan import Array
-from .tilting import WIDTH, log_ratios, tilt
-from .tree import Tree, grow, layer, multiply_downward, multiply_upward, total
+from .tilting import WIDTH, Bits, anchor, log_ratios, radius, tilt
+from .tree import Tree, grow, multiply_downward, multiply_upward, total
 
+NEARLY_CERTAIN = -0.01  # a larger log P(C) takes its digits from the complement
+
+_NEGLIGIBLE_TAIL = -math.log(-NEARLY_CERTAIN / 3)
 _LONGEST_SHARED = 4096  # the rows of a block share windows, so longer ones go alone
 _LEAST_TOTAL = 1e-100  # only an impossible row has less
 
@@ -25,15 +28,21 @@ def _block_size(logits: Array) -> int:
 def sweep(
     logits: Array, low: Array, high: Array, log_prob: Array, out: Array, relative: bool
 ) -> None:
-    """Write log P(C), and the marginals if `out` has columns, less the priors if `relative`."""
+    """Write log P(C), and the marginals if `out` has columns, less the priors if `relative`.
+
+    Above `NEARLY_CERTAIN`, log P(C) and its gradient may be zeros, which the caller must replace.
+    """
     step = _block_size(logits)
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
         bits = tilt(logits[rows], low[rows], high[rows])
-        tree, ratios, block = grow(bits), log_ratios(bits), out[rows]
+        dropped = _drop_certain(bits) if relative or not out.shape[1] else 0
+        tree, ratios, block = grow(bits, 0), log_ratios(bits), out[rows]
         for lane in range(len(block)):
             mass = total(tree, lane)
             log_prob[start + lane] = ratios[lane] + math.log(mass) if mass else -np.inf
+            if dropped >> lane & 1:
+                log_prob[start + lane] = 0.0
         if out.shape[1]:
             multiply_downward(tree.windows, tree.outside, tree.outside, tree.inside)
         for bit in range(out.shape[1]):
@@ -43,6 +52,19 @@ def sweep(
             if relative:  # in this form, a nearly certain bit keeps its digits
                 one = one * load(bits.prior, 2 * bit) - zero * load(bits.prior, 2 * bit + 1)
             store_column(block, bit, one / both)
+
+
+@jit
+def _drop_certain(bits: Bits) -> int:
+    """Empty the intervals that plainly hold nearly all the mass. Returns a flag bit for each."""
+    dropped = 0
+    for lane in range(WIDTH):
+        mean, reach = bits.mean[lane], radius(bits.variance[lane], _NEGLIGIBLE_TAIL)
+        least, most = max(mean - reach, 0), min(mean + reach, len(bits.logits))
+        if bits.low[lane] <= least and most <= bits.high[lane] and not anchor(bits, lane)[0]:
+            bits.low[lane], bits.high[lane] = 1, 0
+            dropped |= 1 << lane
+    return dropped
 
 
 @kernel
@@ -57,8 +79,8 @@ def covariance(
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
         bits, direction, block = tilt(logits[rows], low[rows], high[rows]), vector[rows], out[rows]
-        windows, inside, outside = grow(bits)
-        d_inside, d_outside = layer(len(inside), logits), layer(len(inside), logits)
+        windows, inside, outside, spare = grow(bits, 2)
+        d_inside, d_outside = spare[: len(inside)], spare[len(inside) :]
         for bit in range(out.shape[1]):
             change = load(inside, 2 * bit) * load(inside, 2 * bit + 1) * load_column(direction, bit)
             store(d_inside, 2 * bit, 0.0 - change)
@@ -85,7 +107,7 @@ def sample(logits: Array, low: Array, high: Array, seeds: Array, out: Array) -> 
     counts = np.empty(2 * size, np.int64)
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
-        tree = grow(tilt(logits[rows], low[rows], high[rows]))
+        tree = grow(tilt(logits[rows], low[rows], high[rows]), 0)
         for lane in range(len(logits[rows])):
             state, mass = np.uint64(seeds[start + lane]), total(tree, lane)
             for draw in range(out.shape[1]):
@@ -97,7 +119,7 @@ def sample(logits: Array, low: Array, high: Array, seeds: Array, out: Array) -> 
 @jit
 def _descend(tree: Tree, lane: int, mass: float, state: np.uint64, counts: Array) -> np.uint64:
     """Draw the root's count, then split each node's between its children. Returns the new state."""
-    windows, inside, outside = tree
+    windows, inside, outside, _ = tree
     state, uniform = _next_uniform(state)
     remaining, counts[1] = uniform * mass, 0
     for count in range(windows[1, 0], windows[1, 1] + 1):

@@ -91,7 +91,7 @@ def _backward(pairs: Array, upstream: Array, out: Array) -> None:
             for count in range(len(parent)):
                 first, peak, last = _band(left, right, count, peak)
                 for i in range(first, last + 1):
-                    part = slope[count] * math.exp(left[i] + right[count - i] - parent[count])
+                    part = slope[count] * _share(left[i] + right[count - i], parent[count])
                     to_left[i] += part
                     to_right[count - i] += part
         for leaf, bit in enumerate(free):
@@ -112,10 +112,15 @@ def _grow(pairs: Array) -> tuple[list[int], int, list[Array]]:
             first, peak, last = _band(left, right, count, peak)
             top, rest = left[peak] + right[count - peak], 0.0
             for i in range(first, last + 1):
-                rest += math.exp(left[i] + right[count - i] - top) if i != peak else 0.0
+                rest += _share(left[i] + right[count - i], top) if i != peak else 0.0
             parent[count] = top + math.log1p(rest)
         nodes.append(parent)
     return free, forced, nodes
+
+
+@jit
+def _share(term: float, whole: float) -> float:
+    return math.exp(min(term - whole, 0.0))  # rounding can put a vast logarithm above the whole
 
 
 @jit

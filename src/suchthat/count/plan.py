@@ -9,7 +9,6 @@ from ..native.threads import share
 from ..plan import Array, Plan
 from . import kernels
 
-_NEARLY_CERTAIN = -0.01  # a larger log P(C) takes its digits from the complement
 _COST_OF_A_BIT = 64  # in the units of `share`
 
 
@@ -38,7 +37,7 @@ class CountPlan:
     def sweep(self, logits: Array, derivative: bool, relative: bool = False) -> tuple[Array, Array]:
         prepared = self._prepared(logits)
         log_prob, out = self._sweep(prepared, derivative, relative)
-        if len(rows := (log_prob > _NEARLY_CERTAIN).nonzero()[0]):
+        if len(rows := (log_prob > kernels.NEARLY_CERTAIN).nonzero()[0]):
             log_prob[rows], gradient = self.take(rows)._by_complement(
                 prepared[rows], derivative and relative
             )

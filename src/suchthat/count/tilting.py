@@ -40,6 +40,8 @@ class Bits(NamedTuple):
     tilted: Array  # the same for `logits - pivot + shift`, where a vast slope loses no digits
     pivot: Array
     shift: Array
+    mean: Array  # of the tilted count
+    variance: Array
     low: Array  # the interval, cut to the counts within reach; an unused lane's is empty
     high: Array
 
@@ -48,10 +50,10 @@ class Bits(NamedTuple):
 def tilt(rows: Array, low: Array, high: Array) -> Bits:
     """Tilt up to `WIDTH` rows of logits. A row without columns gets one bit that is always 0."""
     size = max(rows.shape[1], 1)
-    lines, lanes = allocate(5 * size + 2, rows), np.zeros((2, WIDTH), np.int64)
+    lines, lanes = allocate(5 * size + 4, rows), np.zeros((2, WIDTH), np.int64)
     bits = Bits(
         lines[:size], lines[size : 3 * size], lines[3 * size : 5 * size],
-        lines[-2], lines[-1], lanes[0], lanes[1],
+        lines[-4], lines[-3], lines[-2], lines[-1], lanes[0], lanes[1],
     )  # fmt: skip
     store(lines, 0, -np.inf)
     for bit in range(rows.shape[1]):
@@ -79,18 +81,19 @@ def _cut_intervals(bits: Bits, low: Array, high: Array) -> Array:
     for lane in range(WIDTH):
         bits.low[lane], bits.high[lane] = 1, 0
     for lane in range(len(low)):
-        bits.low[lane] = max(low[lane], int(totals[0, lane]))
-        bits.high[lane] = min(high[lane], int(totals[1, lane]))
+        least, most = max(low[lane], int(totals[0, lane])), min(high[lane], int(totals[1, lane]))
+        if least <= most:  # otherwise a vast bound could overflow a loop's range
+            bits.low[lane], bits.high[lane] = least, most
     return totals[2]
 
 
 @jit
 def _search(bits: Bits, extent: Array) -> None:
     """Move each mean count to within about half a deviation of its interval, by Newton's method."""
-    state = np.zeros((5, WIDTH))
-    mean, variance, aim, floor, ceiling = state[0], state[1], state[2], state[3], state[4]
+    state = np.empty((3, WIDTH))
+    mean, variance, aim, floor, ceiling = bits.mean, bits.variance, state[0], state[1], state[2]
     reach = math.log(4 * len(bits.logits))  # this far from zero, all bits together err by 1/4
-    _weigh(bits, state)
+    _weigh(bits)
     for line in range(len(bits.prior)):
         store(bits.prior, line, load(bits.tilted, line))
     step, moved = 0, True
@@ -117,7 +120,7 @@ def _search(bits: Bits, extent: Array) -> None:
                 shift = (floor[lane] + ceiling[lane]) / 2
             bits.shift[lane] = shift
         if moved:
-            _weigh(bits, state)
+            _weigh(bits)
         step += 1
 
 
@@ -141,13 +144,13 @@ def _largest(lines: Array, lane: int, rank: int) -> float:
 
 
 @jit
-def _weigh(bits: Bits, moments: Array) -> None:
-    """Set the tilted probabilities, and write their count's mean and variance."""
+def _weigh(bits: Bits) -> None:
+    """Set the tilted probabilities, and their count's mean and variance."""
     pivot, shift = load(bits.pivot, 0), load(bits.shift, 0)
-    mean = variance = fill(moments, 0.0)
+    mean = variance = fill(bits.logits, 0.0)
     for bit in range(len(bits.logits)):
         logit = load(bits.logits, bit) - pivot + shift
-        factor, power = _exp(moments, smaller(0.0 - logit, logit))
+        factor, power = _exp(bits.logits, smaller(0.0 - logit, logit))
         odds = factor * power_of_two(power)
         major = 1.0 / (1.0 + odds)
         one = _if_positive(logit, major, odds * major)
@@ -155,8 +158,8 @@ def _weigh(bits: Bits, moments: Array) -> None:
         store(bits.tilted, 2 * bit + 1, one)
         mean += one
         variance += odds * major * major
-    store(moments, 0, mean)
-    store(moments, 1, variance)
+    store(bits.mean, 0, mean)
+    store(bits.variance, 0, variance)
 
 
 @njit(inline="always")
@@ -169,6 +172,15 @@ def anchor(bits: Bits, lane: int) -> tuple[float, int]:
     """A lane's slope, and the end of its interval to which that moves the mean."""
     slope = bits.shift[lane] - bits.pivot[lane]
     return slope, bits.low[lane] if slope > 0 else bits.high[lane]
+
+
+@njit(inline="always")
+def radius(variance: float, rarity: float) -> float:
+    """A count is this far above its mean with probability under exp(-rarity), and so below.
+
+    It is Bernstein's inequality.
+    """
+    return rarity / 3 + math.sqrt(rarity**2 / 9 + 2 * rarity * variance)
 
 
 @jit

@@ -5,8 +5,8 @@ one line for each count in each node's window. The inside layer is the law of th
 node, and the outside layer is the weight of all the ways to complete that count.
 
 A window leaves out the counts that cannot reach the interval, and those that are rarer than
-exp(-60) by Bernstein's inequality, which float64 could not add to a typical count's probability.
-So `n` bits cost O(n log n), and every term is positive.
+exp(-60), which float64 could not add to a typical count's probability. So `n` bits cost
+O(n log n), and every term is positive.
 """
 
 import math
@@ -18,7 +18,7 @@ from numba import njit
 from ..circuit.passes import allocate, jit
 from ..native.lanes import load, multiply_add, store
 from ..plan import Array
-from .tilting import WIDTH, Bits, anchor
+from .tilting import WIDTH, Bits, anchor, radius
 
 _RARITY = 60.0
 _ALWAYS_WHOLE = 64  # a narrower window has nothing to trim
@@ -28,13 +28,17 @@ class Tree(NamedTuple):
     windows: Array  # for each node: its first count, its last, and the line that 0 would have
     inside: Array
     outside: Array
+    spare: Array  # further layers of zeros
 
 
 @jit
-def grow(bits: Bits) -> Tree:
+def grow(bits: Bits, spare_layers: int) -> Tree:
     """Compute the inside layer, and the root's outside, which undoes the tilt in the interval."""
     windows, lines = _lay_out(bits)
-    tree = Tree(windows, layer(lines, bits.logits), layer(lines, bits.logits))
+    memory = allocate((2 + spare_layers) * lines, bits.logits)  # one piece, which malloc reuses
+    for line in range(len(memory)):
+        store(memory, line, 0.0)
+    tree = Tree(windows, memory[:lines], memory[lines : 2 * lines], memory[2 * lines :])
     for line in range(len(bits.tilted)):
         store(tree.inside, line, load(bits.tilted, line))
     multiply_upward(windows, tree.inside, tree.inside, tree.inside, False)
@@ -47,17 +51,8 @@ def grow(bits: Bits) -> Tree:
 
 
 @jit
-def layer(count: int, like: Array) -> Array:
-    """Lines of zeros. Bit `i` has lines `2i` and `2i + 1`."""
-    lines = allocate(count, like)
-    for line in range(count):
-        store(lines, line, 0.0)
-    return lines
-
-
-@jit
 def _lay_out(bits: Bits) -> tuple[Array, int]:
-    """Each node's window, and the number of lines in a layer."""
+    """Each node's window, and the number of lines in a layer. Bit `i` has `2i` and `2i + 1`."""
     size, low, high = len(bits.logits), len(bits.logits), 0
     for lane in range(WIDTH):
         if bits.low[lane] <= bits.high[lane]:
@@ -91,9 +86,8 @@ def _typical_counts(bits: Bits, node: int) -> tuple[int, int]:
     least, most = size, 0
     for lane in range(WIDTH):
         if bits.low[lane] <= bits.high[lane]:
-            mean, variance = moments[0, lane], moments[1, lane]
-            radius = _RARITY / 3 + math.sqrt(_RARITY**2 / 9 + 2 * _RARITY * variance) + 2
-            least, most = min(least, int(mean - radius)), max(most, int(mean + radius))
+            mean, reach = moments[0, lane], radius(moments[1, lane], _RARITY) + 2
+            least, most = min(least, int(mean - reach)), max(most, int(mean + reach))
     return least, most
 
 
