@@ -156,13 +156,13 @@ class Bags:
 
     def refuse(self, bad: Array, cause: str, remedy: str) -> None:
         """Raise `ValueError` if any bag is flagged."""
-        if bad.any():
+        if np.count_nonzero(bad):  # several times quicker than any() on a small batch
             rows = positions(np.flatnonzero(bad), self.shape)
             raise ValueError(f"{cause} in {name_rows(rows)}. {remedy}")
 
     def refuse_impossible(self, low: Array, high: Array) -> None:
         """Raise `UnsatisfiableError` if certain bits keep a bag's count out of its interval."""
-        if (bad := (low > self.most) | (high < self.least)).any():
+        if np.count_nonzero(bad := (low > self.most) | (high < self.least)):
             rows = positions(np.flatnonzero(bad), self.shape)
             raise UnsatisfiableError(
                 f"The count has probability zero in {name_rows(rows)}, where {self.name} has too "

@@ -26,18 +26,29 @@ def _block_size(logits: Array) -> int:
 
 @kernel
 def sweep(
-    logits: Array, low: Array, high: Array, log_prob: Array, out: Array, relative: bool
+    logits: Array,
+    low: Array,
+    high: Array,
+    log_prob: Array,
+    out: Array,
+    relative: bool,
+    floor: float,
 ) -> None:
     """Write log P(C), and the marginals if `out` has columns, less the priors if `relative`.
 
     Above `NEARLY_CERTAIN`, log P(C) and its gradient may be zeros, which the caller must replace.
+    Below `floor`, a row may count as impossible.
     """
     step = _block_size(logits)
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
         bits = tilt(logits[rows], low[rows], high[rows])
         dropped = _drop_certain(bits) if relative or not out.shape[1] else 0
-        tree, ratios, block = grow(bits, 0), log_ratios(bits), out[rows]
+        ratios, block = log_ratios(bits), out[rows]
+        for lane in range(WIDTH):
+            if ratios[lane] < floor:  # log P(C) is at most the ratio
+                bits.low[lane], bits.high[lane] = 1, 0
+        tree = grow(bits, 0)
         for lane in range(len(block)):
             mass = total(tree, lane)
             log_prob[start + lane] = ratios[lane] + math.log(mass) if mass else -np.inf

@@ -9,6 +9,7 @@ from ..native.threads import share
 from ..plan import Array, Plan
 from . import kernels
 
+_UNDERFLOW = -746.0  # its exponential is zero in float64
 _COST_OF_A_BIT = 64  # in the units of `share`
 
 
@@ -36,7 +37,7 @@ class CountPlan:
 
     def sweep(self, logits: Array, derivative: bool, relative: bool = False) -> tuple[Array, Array]:
         prepared = self._prepared(logits)
-        log_prob, out = self._sweep(prepared, derivative, relative)
+        log_prob, out = self._sweep(prepared, derivative, relative, -np.inf)
         if len(rows := (log_prob > kernels.NEARLY_CERTAIN).nonzero()[0]):
             log_prob[rows], gradient = self.take(rows)._by_complement(
                 prepared[rows], derivative and relative
@@ -45,9 +46,11 @@ class CountPlan:
                 out[rows] = gradient
         return log_prob, out.astype(logits.dtype, copy=False)
 
-    def _sweep(self, logits: Array, derivative: bool, relative: bool) -> tuple[Array, Array]:
+    def _sweep(
+        self, logits: Array, derivative: bool, relative: bool, floor: float
+    ) -> tuple[Array, Array]:
         log_prob, out = np.empty(self.rows), np.empty((self.rows, self.variables * derivative))
-        self._run(kernels.sweep, logits, [log_prob, out], relative)
+        self._run(kernels.sweep, logits, [log_prob, out], relative, floor)
         return log_prob, out
 
     def _by_complement(self, logits: Array, derivative: bool) -> tuple[Array, Array]:
@@ -57,7 +60,8 @@ class CountPlan:
         rest, slope = np.zeros(self.rows), np.zeros((self.rows, size * derivative))
         for low, high in ((np.zeros_like(below), below), (above, np.full_like(above, size))):
             if (low <= high).any():
-                log_tail, gradient = CountPlan(low, high, size)._sweep(logits, derivative, True)
+                plan = CountPlan(low, high, size)
+                log_tail, gradient = plan._sweep(logits, derivative, True, _UNDERFLOW)
                 tail = np.exp(log_tail)
                 rest += tail
                 slope -= tail[:, None] * gradient
@@ -108,7 +112,7 @@ class CountPlan:
     def _prepared(self, logits: Array) -> Array:
         """Logits for a kernel, to which an absent bit is one that is always 0."""
         logits = self._padded(logits, -np.inf)
-        if np.isnan(logits).any():
+        if np.count_nonzero(np.isnan(logits)):
             raise FloatingPointError
         return logits
 
@@ -117,7 +121,7 @@ class CountPlan:
         kernel: Callable[..., Any],
         logits: Array,
         arrays: list[Array],
-        *options: bool,
+        *options: float,
         walks: int = 0,
     ) -> None:
         cost = self.variables * (_COST_OF_A_BIT + 16 * walks)
