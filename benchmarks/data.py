@@ -1,5 +1,6 @@
 """Loaders of the public data. Splits are fixed, so that no seed trains or tunes on a test row."""
 
+import gzip
 from typing import NamedTuple
 
 import numpy as np
@@ -48,14 +49,14 @@ def musk():
 
 
 def scaled(x, like):
-    """`x` in units of the mean and deviation of `like`. Columns of zeros and ones stay as they are."""
+    """`x` in units of the mean and deviation of `like`. Binary columns stay as they are."""
     binary = ((like == 0) | (like == 1)).all(0)
     return torch.where(binary, x, (x - like.mean(0)) / like.std(0))
 
 
 def _read(folder, name, dtype=str, **options):
-    path = data_folder(folder) / name
-    return np.loadtxt(path, dtype=dtype, delimiter=",", **options)
+    with gzip.open(data_folder(folder) / name, "rt") as file:
+        return np.loadtxt(filter(str.strip, file), dtype=dtype, delimiter=",", **options)
 
 
 def _features(table):

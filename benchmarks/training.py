@@ -60,6 +60,10 @@ def spread(values, digits=1):
     return f"{statistics.mean(values):.{digits}f} ± {deviation:.{digits}f}"
 
 
+def describe(setting):
+    return ", ".join(f"{name} {value}" for name, value in setting.items())
+
+
 def percent(correct):
     return 100 * correct.float().mean().item()
 
