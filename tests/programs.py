@@ -47,7 +47,9 @@ class Writer:
             lambda: f"len({self.vector(depth - 1)}.unique())",
             lambda: f"sum(v for v in {choose(['y', 'kept'])} if v != {below()})",
             lambda: f"helper({below()}, {below()})",
-            lambda: "len(kept)",
+            lambda: choose(["len(kept)", "(kept[-1] if kept else 0)", "len(seen)", "sum(seen)"]),
+            lambda: f"tally.get(int({below()}) % 3, 0)",
+            lambda: "max(tally, key=lambda key: tally[key], default=1)",
         )
 
     def vector(self, depth):
@@ -111,6 +113,9 @@ class Writer:
             lambda: [f"z[{self.number(1)} % {SIZE}] {choose(['=', '+='])} {self.number(1)} % 2"],
             lambda: [f"kept.append({self.number(1)} % 3)"],
             lambda: [f"if {self.test(1)}:", f"    {choose(exits)}"],
+            lambda: ["if kept:", f"    b = kept.pop({choose(['', '0'])})"],
+            lambda: [f"seen.{choose(['add', 'add', 'discard'])}(int({self.number(1)}) % 3)"],
+            lambda: [f"tally[int({self.number(1)}) % 3] = {self.number(1)} % 2"],
         ]
         if depth:
             makers += [
@@ -121,7 +126,8 @@ class Writer:
         return self.pick(*makers)
 
     def source(self):
-        start = f"    a, b, kept, z = 0, 1, [], torch.zeros({SIZE}, dtype=torch.int64)"
+        zeros = f"torch.zeros({SIZE}, dtype=torch.int64)"
+        start = f"    a, b, kept, seen, tally, z = 0, 1, [], set(), {{}}, {zeros}"
         lines = ["def predicate(y, k, flags):", start, *self.block(2), f"    return {self.test()}"]
         return "\n".join(lines)
 

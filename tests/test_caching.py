@@ -59,6 +59,16 @@ class Settings:
         return self.holds(y)
 
 
+class Forgetful:
+    k = 1
+
+    def __getstate__(self):
+        return {}
+
+    def __call__(self, y):
+        return y.sum() == self.k * 3 // 2
+
+
 def changes():
     module, settings = types.ModuleType("config"), Settings()
     module.k = 1
@@ -67,6 +77,12 @@ def changes():
     yield (lambda y: y.sum() == nested["k"][0]), lambda: nested["k"].insert(0, 2)
     yield (lambda y: y.sum() == tensor), lambda: tensor.numpy().fill(2)
     yield (lambda y: y.sum() == int(array[0])), lambda: array.fill(2)
+    table, holder = {"k": 1}, Forgetful()
+    yield (
+        functools.partial(lambda values, y: y.sum() in values, table.values()),
+        lambda: table.update(k=2),
+    )
+    yield holder, lambda: setattr(holder, "k", 2)
     predicates = [
         lambda y: y.sum() == settings.doubled,
         lambda y: y.sum() == getattr(settings, "k"),  # noqa: B009
@@ -118,6 +134,26 @@ def test_a_predicate_that_logs_its_calls_runs_only_to_compile():
     calls = len(CALLS)
     loss(bits(3, rows=5))
     assert len(CALLS) == calls
+
+
+@constraint
+def decorated(y):
+    return y.sum() + y[0] <= LIMIT
+
+
+def test_decorated_functions_and_methods(monkeypatch):
+    class Rules:
+        k = 1
+
+        @constraint
+        def holds(self, y):
+            return decorated(y) and y.sum() == self.k
+
+    assert pickle.loads(pickle.dumps(constraint_loss(decorated))).constraint is decorated
+    rules, p = Rules(), torch.distributions.Bernoulli(torch.full((1, 3), 0.5))
+    assert rules.holds.log_prob(p).exp().item() == pytest.approx(2 / 8)
+    monkeypatch.setitem(globals(), "LIMIT", 2)
+    assert rules.holds.log_prob(p).exp().item() == pytest.approx(3 / 8)
 
 
 def test_copies_and_pickles():

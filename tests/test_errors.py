@@ -1,8 +1,10 @@
 """Bad input raises an error that names the cause."""
 
+import io
 import math
 import random
 
+import numpy as np
 import pytest
 import torch
 from oracle import bits, classes
@@ -91,11 +93,30 @@ def fills_a_global(y):
     return True
 
 
-def pops(y):
-    stack = [1, 2]
-    if y[0]:
-        stack.pop()
-    return len(stack) == 1
+def fills_an_array(y):
+    used = np.zeros(2, bool)
+    for value in y:
+        used[value] = True
+    return used.all()
+
+
+def writes_text(y):
+    text = io.StringIO()
+    if y.any():
+        text.write("x")
+    return text.getvalue() == "x"
+
+
+def hides_a_change(y):
+    state = {"count": [0]}
+
+    def add():
+        with torch.no_grad():
+            state["count"][0] = 1
+
+    if y.any():
+        add()
+    return state["count"][0] == 1
 
 
 def resumes_an_iterator(y):
@@ -123,7 +144,9 @@ def forgets_to_return(y):
     [
         (logs, "under a condition"),
         (fills_a_global, "did not make"),
-        (pops, "changes a list"),
+        (fills_an_array, "changes a ndarray"),
+        (writes_text, "changes a StringIO"),
+        (hides_a_change, "cannot be traced"),
         (resumes_an_iterator, "iterator is used again"),
         (aliases, "in-place change"),
         (forgets_to_return, "returned NoneType"),

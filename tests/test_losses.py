@@ -220,3 +220,17 @@ def test_conditioned_entropy():
         entropy_loss(q, mask=torch.ones(3, 2).bool())
     with pytest.raises(TypeError, match="Wrap logits"):
         entropy_loss(torch.zeros(3, 2))
+
+
+def test_inputs_that_would_be_misread_are_refused():
+    with pytest.raises(ValueError, match="squeeze"):
+        positive_unlabeled_loss(torch.zeros(3, 1), torch.zeros(8, 1), 0.25)
+    with pytest.raises(ValueError, match="last axis"):
+        multiple_instance_loss(torch.zeros(2, 2, 1), torch.tensor([1, 0]))
+    with pytest.raises(ValueError, match="too coarse"):
+        label_proportion_loss(torch.zeros(1, 512), torch.tensor([0.25], dtype=torch.bfloat16))
+
+
+def test_a_weight_of_zero_leaves_only_the_positives():
+    loss = positive_unlabeled_loss(torch.zeros(2), torch.tensor([-math.inf, 0]), 0.5, weight=0)
+    assert loss.item() == pytest.approx(math.log(2))

@@ -119,6 +119,13 @@ def test_an_impossible_row(predicate):
     assert_close(torch.autograd.grad(skipping, logits)[0], -gradient / 2)
 
 
+def test_solutions_that_all_need_a_masked_logit_are_refused():
+    least = torch.finfo(torch.float32).min
+    p = Categorical(logits=torch.tensor([[[0, least, least]] * 3]))
+    with pytest.raises(ValueError, match="row 0, every solution needs"):
+        constraint(lambda y: len(y.unique()) == 3).condition(p)
+
+
 def test_a_tiny_probability_keeps_its_value_and_gradient():
     logits = torch.full((1, 2000), -500.0, requires_grad=True)
     log_prob = constraint(lambda y: y[1:] & y[:-1]).log_prob(Bernoulli(logits=logits))

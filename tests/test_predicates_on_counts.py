@@ -55,6 +55,7 @@ def engine(predicate, *args):
         lambda y, k: y.float().mean() <= 0.5,
         lambda y, k: y.sum() <= k.clamp(max=9) / 2,
         lambda y, k: y.float().mean() == k / 5,
+        lambda y, k: (y.sum() - k % 4).abs() <= 1,
         counter,
     ],
 )

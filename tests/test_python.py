@@ -429,6 +429,65 @@ def imports(y):
     return comb(4, y[0]) > 3 * y[1]
 
 
+@case
+def meets_an_impossible_branch(y):
+    return all((y[i:] != 0).all() for i in range(4) if y[i] == 2) and all(
+        v != 0 for v in y if v == 1
+    )
+
+
+@case
+def matches_brackets(y):
+    stack = []
+    for value in y.tolist():
+        if value:
+            stack.append(value)
+        elif not stack or stack.pop() != 1:
+            return False
+    return sum(stack) < 3
+
+
+@case
+def keeps_a_window(y):
+    window, seen = collections.deque(maxlen=2), {0, 1}
+    for value in y.tolist():
+        if value:
+            window.append(value)
+        else:
+            seen.discard(len(window))
+    return sum(window) == len(seen) + 2
+
+
+@case
+def orders_a_dictionary(y):
+    places = {}
+    for i, value in enumerate(y.tolist()):
+        places.setdefault(value, []).append(i)
+    if y[0] == y[3]:
+        del places[int(y[0])]
+    places[2] = [0]
+    return max(places, key=lambda key: len(places[key])) == 1 or list(places.keys())[-1] == 0
+
+
+@case
+def groups_runs(y):
+    return max(len(list(group)) for _, group in itertools.groupby(y.tolist())) == 2
+
+
+@case
+def zips_strings(y):
+    tags = [NAMES[value] for value in y.tolist()]
+    return all(a[0] != b[0] for a, b in itertools.pairwise(tags)) or tuple(y.tolist()) in {(1,) * 4}
+
+
+@case
+def catches_a_random_error(y):
+    try:
+        return torch.tensor([1, 0])[y[0]] == 2 // y[1].item() or (y[2] == 1).item() is True
+    except (IndexError, ZeroDivisionError):
+        return y[3] == 0
+
+
 @pytest.mark.parametrize("predicate", PREDICATES)
 def test_matches_enumeration(predicate):
     assert_compiles_right(predicate, classes(4, 3))
@@ -450,4 +509,8 @@ def test_only_try_with_and_match_run_natively():
         return translate(code) is not None and all(map(interpreted, inner))
 
     functions = [*PREDICATES, *(x for x in vars(prelude).values() if inspect.isfunction(x))]
-    assert {f for f in functions if not interpreted(f.__code__)} <= {catches_errors, matches}
+    assert {f for f in functions if not interpreted(f.__code__)} <= {
+        catches_errors,
+        catches_a_random_error,
+        matches,
+    }

@@ -144,6 +144,14 @@ def test_independent_declares_the_batch():
         rule.condition(p, k)
 
 
+def test_check_knows_a_sample_after_other_queries():
+    rule = constraint(lambda y: y.sum() == 2)
+    sample = rule.condition(Bernoulli(logits=torch.zeros(2, 3, 4))).sample()
+    rule.log_prob(Bernoulli(logits=torch.zeros(2, 4)))
+    assert rule.check(sample).tolist() == [True, True]
+    assert rule.check(sample, batch_dims=2).shape == (2, 3)
+
+
 def test_a_batch_of_no_axes_and_one_of_no_rows():
     rule = constraint(lambda y: y[0] or y[1])
     q = rule.condition(Independent(Bernoulli(torch.tensor([0.5, 0.5])), 1))

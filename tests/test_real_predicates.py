@@ -165,6 +165,16 @@ def test_a_constant_that_needs_a_gradient_is_refused():
         constraint(lambda z: z @ weights.exp() == 1).log_prob(normal(2, 3))
 
 
+def test_gradients_of_observed_values_are_neither_lost_nor_invented():
+    scale, total = torch.ones((), requires_grad=True), torch.ones(2, requires_grad=True)
+    with pytest.raises(UnsupportedError, match="needs a gradient"):
+        constraint(lambda z, t: z.sum() == t * scale).log_prob(normal(2, 3), total)
+    constraint(lambda z, t: z.float().sum() == t.detach()).log_prob(
+        normal(2, 3), total
+    ).sum().backward()
+    assert total.grad is None
+
+
 def test_discrete_and_real_arguments_do_not_mix():
     with pytest.raises(TypeError, match="all discrete or all Gaussian"):
         constraint(lambda z, y: z == y).log_prob(normal(2), Bernoulli(torch.rand(2)))

@@ -40,6 +40,8 @@ def test_a_file_answers_like_its_predicate(tmp_path, vtree, count):
         (q.marginals, q.entropy(), *q.topk(3)),
         (expected.marginals, expected.entropy(), *expected.topk(3)),
     )
+    nested = constraint(lambda y: rule(y) and y[0])
+    assert_close(nested.log_prob(p), constraint(lambda y: same(y) and y[0]).log_prob(p))
     values = p.sample((30,))
     assert_close(rule.check(values), same.check(values))
 

@@ -133,6 +133,14 @@ def cases(text):
     y.bool().long().sum() == y.type(torch.float64).sum()
     (y * np.int64(3)).sum() > np.float32(9)
     np.array([1, 0, 2])[y[0]] == y[1]
+    T.numpy()[y[:-1], y[1:]].sum() == 3
+    torch.zeros(3).long().scatter_add(0, y, V).max() == 5
+    torch.zeros(3).scatter_(0, y[:2], 1).sum() == 1
+    V.index_add(0, torch.tensor([1, 1, 0, 3]), y).max() == 5
+    F.conv1d(y[None], V[None, None, :2]).max() == 3
+    F.avg_pool1d(y[None].float(), 3, 1).max() == 1
+    torch.allclose(y / 3, W)
+    (y.sum() - 4).abs() <= 1
     torch.tensor([y[0], 1, y[1].item()]).sum() == 3
     (torch.zeros_like(y) + y.new_ones(4) == y).sum() == y.size(0) - y.dim()
     2 in y and y[0] not in y[1:]

@@ -1,9 +1,11 @@
 """The constraint object, which answers every query about one rule."""
 
 import functools
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, overload
+from types import MethodType
+from typing import Any, Literal, SupportsIndex, overload
 
 from torch import Tensor
 from torch.distributions import Distribution
@@ -78,6 +80,22 @@ class Constraint:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.predicate(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Constraint":
+        """A constraint that decorates a method binds its `self`."""
+        if instance is None or self._parameters.names[:1] != ["self"]:
+            return self
+        bound = Constraint(
+            MethodType(self.predicate, instance), self.shared, self.specialize, self.budget
+        )
+        bound._layouts, bound._usage = self._layouts, self._usage
+        return bound
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A decorated function has lost its name to the constraint, which is then pickled by it."""
+        name = getattr(self, "__qualname__", "")
+        named = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if named else super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_layouts": Layouts(), "_usage": _Usage()}
@@ -208,13 +226,13 @@ class Constraint:
             events = [(name, variables.event_shape) for name, variables in batch.variables.items()]
             events += [(name, tensor.shape[1:]) for name, tensor in batch.observed.items()]
             layout = Layout(tuple(events), len(batch.shape), tuple(batch.random), batch.real)
-            self._layouts.note(layout, flat=False)
+            self._layouts.note(layout, batch.shape)
             return self._answer([batch])[0]
         values = self._batched(arguments)
         flat, batches = flat_batches(arguments, values, self.shared, index)
         shapes = {name: tuple(flat_shape(value)[1:]) for name, value in values.items()}
         random = tuple(batches[0].random)
-        self._layouts.note(Layout(tuple(shapes.items()), 1, random, batches[0].real), flat=True)
+        self._layouts.note(Layout(tuple(shapes.items()), 1, random, batches[0].real), None)
         return GroupedQueries(
             flat, self._answer(batches), {name: len(shapes[name]) for name in random}
         )
@@ -277,5 +295,5 @@ def constraint(predicate: Callable[..., Any] | None = None, /, **options: Any) -
             "specialize": predicate.specialize,
             "budget": predicate.budget,
         }
-        return Constraint(predicate.predicate, **kept | options)
+        return type(predicate)(predicate.predicate, **kept | options)
     return Constraint(predicate, **options)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +48,14 @@ class _Accepts:
         )
         self.forms = [CircuitForm(circuit, None, [kind]) for kind in kinds]
 
-    def __call__(self, y: Tensor) -> Tensor:
-        return self.each(y.unsqueeze(0))[0]
+    def __call__(self, y: Tensor) -> bool:
+        """Node by node, so that another predicate can use it."""
+        self.expect(tuple(y.shape))
+        _, starts, left, right = (array.tolist() for array in self.circuit.arrays)
+        values = [bit == value for bit in y.tolist() for value in (0, 1)] + [True]
+        for start, stop in pairwise(starts):
+            values.append(any(values[left[i]] & values[right[i]] for i in range(start, stop)))
+        return values[-1]
 
     def each(self, rows: Tensor) -> Tensor:
         self.expect(tuple(rows.shape[1:]))
@@ -92,8 +99,8 @@ class _Finder:
 class _CircuitConstraint(Constraint):
     predicate: _Accepts
 
-    def __init__(self, predicate: _Accepts) -> None:
-        super().__init__(predicate)
+    def __init__(self, predicate: _Accepts, **options: Any) -> None:
+        super().__init__(predicate, **options)
         self._usage.forms = [predicate.forms[True]]
 
     def _holds(self, arguments: Arguments, rows: Mapping[str, Tensor], real: object) -> Tensor:

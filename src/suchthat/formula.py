@@ -233,6 +233,7 @@ class Formula:
         self.nodes: list[Node] = []
         self._range_of = range_of
         self._known: dict[Hashable, Node] = {}
+        self._magnitudes: dict[Node, Node] = {}  # what each absolute value is of
         self._opposites: dict[Node, Node] = {}
         self._size = self._next_check = 0
         self.false = self.constant(0)
@@ -408,6 +409,13 @@ class Formula:
     def subtract(self, a: Node, b: Node) -> Node:
         return self.sum([(a, 1), (b, -1)])
 
+    def absolute(self, node: Node) -> Node:
+        node = self.bounded(node)
+        result = self.if_(self.less(node, self.false), self.sum([(node, -1)]), node)
+        if result.op is Op.IF:
+            self._magnitudes[result] = node
+        return result
+
     def largest(self, *nodes: Node) -> Node:
         """The maximum of real nodes."""
         args = (arg for node in nodes for arg in (node.args if node.op is Op.LARGEST else [node]))
@@ -437,6 +445,8 @@ class Formula:
             if low == high:
                 return self.equal(node, ends[0])
             return self.and_(self.at_most(ends[0], node), self.at_most(node, ends[1]))
+        if node in self._magnitudes and low <= 0:
+            return self.within(self._magnitudes[node], -high, high)
         low, high = node.snap(low, high)
         if low > high or (low, high) == (node.low, node.high):
             return self.false if low > high else self.true

@@ -10,17 +10,17 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, Distribution, Independent, OneHotCategorical
+from torch.distributions import Bernoulli, Categorical, Distribution, OneHotCategorical
 
-from .batches.arguments import positions
 from .batches.groups import Groups
 from .batches.ragged import assign_masks, spread
 from .count.bags import Bags, Instances, as_bits, check_mask, log_choose
 from .count.law import log_law
-from .discrete.argument import Discrete, declared_batch_dims
-from .errors import name_rows
+from .discrete.argument import Discrete, base_of, declared_batch_dims
+from .errors import name_rows, positions
 from .plan import Array
 from .queries import DiscreteQueries
+from .semantic_loss import Reduction, check_reduction
 
 __all__ = [
     "entropy_loss",
@@ -29,7 +29,6 @@ __all__ = [
     "positive_unlabeled_loss",
 ]
 
-Reduction = Literal["mean", "sum", "none"]
 Shares = Tensor | float
 
 _SINGLE_ROUNDING = 2.0**-23
@@ -67,7 +66,12 @@ def label_proportion_loss(
     shares = [_shares(bags, "proportions", bound) for bound in bounds]
     # A share is known only to its type's rounding, and one in float64 may have come from float32.
     slack = np.minimum(bags.sizes * _SINGLE_ROUNDING, 0.01)
-    slack = np.maximum(slack, bags.sizes * max(map(_rounding, bounds)))
+    slack = np.maximum(slack, bags.sizes * shares[-1] * max(map(_rounding, bounds)) / 2)
+    bags.refuse(
+        slack >= 0.5,
+        "The proportion's float type is too coarse to tell one count from the next",
+        "Pass proportions in float32, or for millions of instances in float64.",
+    )
     if not isinstance(tolerance, float) or tolerance:
         slack += bags.sizes * _shares(bags, "tolerance", tolerance)
     low, high = np.ceil(shares[0] * bags.sizes - slack), np.floor(shares[-1] * bags.sizes + slack)
@@ -136,7 +140,14 @@ def positive_unlabeled_loss(
     labelled = Bags("positives", as_bits("positives", positives, bag_dims=0))
     bags = _bags("unlabeled", unlabeled, mask, index, prior)
     shares = _shares(bags, "prior", prior)
-    if match == "count":
+    if len(bags.sizes) > 1 and (bags.sizes == 1).all():
+        raise ValueError(
+            "Every unlabelled bag has one instance, since the last axis is the bag. For a "
+            "network's [n, 1] output, use squeeze(-1)."
+        )
+    if not weight:
+        term = torch.zeros(bags.shape).to(bags.bits.parameter)
+    elif match == "count":
         counts = np.rint(shares * bags.sizes)
         term = _count_loss(bags, counts, counts, "none")
     else:
@@ -168,10 +179,7 @@ def entropy_loss(
             f"entropy_loss takes a distribution, not a {type(distribution).__name__}. Wrap logits "
             "as Bernoulli(logits=x) or Categorical(logits=x)."
         )
-    base = distribution
-    while isinstance(base, Independent):
-        base = base.base_dist
-    if isinstance(base, Bernoulli | Categorical | OneHotCategorical):
+    if isinstance(base_of(distribution), Bernoulli | Categorical | OneHotCategorical):
         return _reduce(_independent_entropy(distribution, mask, index), reduction)
     if mask is not None or index is not None:
         raise ValueError(
@@ -267,8 +275,7 @@ def _kl_from_binomial(bags: Bags, shares: Array) -> Tensor:
 
 
 def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+    check_reduction(reduction)
     if reduction == "none":
         return losses
     return losses.mean() if reduction == "mean" and losses.numel() else losses.sum()

@@ -1,17 +1,24 @@
 """Telling a user's code from a library's, and naming its lines."""
 
 import linecache
+import os
 import sys
 from collections.abc import Mapping
+from functools import cache
 from types import CodeType
 from typing import Any
 
-_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "scipy", "pandas", "networkx", "_pytest"}
+_LIBRARIES = frozenset({"torch", "numpy", "scipy", "pandas", "networkx", "_pytest"})
 
 
+@cache
 def is_library(module: str | None) -> bool:
     """Whether a module's code can be trusted to depend on its arguments alone."""
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+    package = str(module).partition(".")[0]
+    if package in sys.stdlib_module_names:  # a user's own module may have taken the name
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return file is None or file.startswith((sys.base_prefix, os.path.dirname(os.__file__)))
+    return package in _LIBRARIES
 
 
 def is_users(namespace: Mapping[str, Any]) -> bool:

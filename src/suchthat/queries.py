@@ -33,7 +33,12 @@ class DiscreteQueries:
     def condition(self) -> Conditioned:
         self.posterior.freeze()
         with torch.no_grad():
-            refuse_impossible(self.posterior.log_prob().reshape(self.posterior.batch_shape))
+            log_prob = self.posterior.log_prob().reshape(self.posterior.batch_shape)
+        if not (log_prob > -1e12).all():
+            with torch.no_grad():  # float32 may have overflowed
+                log_prob = self.posterior.log_prob(dtype=torch.float64).reshape(log_prob.shape)
+            refuse_impossible(log_prob)
+            self.posterior.refuse_vast(log_prob)
         return Conditioned(self.posterior)
 
     def total(self, mean: bool) -> Tensor | None:

@@ -17,13 +17,17 @@ __all__ = ["ConstraintLoss", "constraint_loss"]
 Reduction = Literal["mean", "sum", "none"]
 
 
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+
+
 class ConstraintLoss(nn.Module):
     """-log P(C), as a module that takes the constraint's arguments. `constraint_loss` makes it."""
 
     def __init__(self, rule: Constraint, reduction: Reduction, skip_impossible: bool) -> None:
         super().__init__()
-        if reduction not in ("mean", "sum", "none"):
-            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+        check_reduction(reduction)
         self.constraint, self.reduction, self.skip_impossible = rule, reduction, skip_impossible
 
     def extra_repr(self) -> str:

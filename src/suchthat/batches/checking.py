@@ -12,9 +12,8 @@ from .ragged import assign_masks, group_rows
 
 __all__ = ["Layout", "Layouts", "check_flat", "check_rows"]
 
-Holds = Callable[
-    [Mapping[str, Tensor], Collection[str]], Tensor
-]  # rows, and which of them are real
+# Takes `[rows, ...]` tensors, and the names of the real random ones.
+Holds = Callable[[Mapping[str, Tensor], Collection[str]], Tensor]
 
 _REMEMBERED = 256
 
@@ -32,11 +31,12 @@ class Layouts:
     """The layouts of a constraint's latest queries."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[Layout, bool], None] = {}
+        self._seen: dict[tuple[Layout, tuple[int, ...] | None], None] = {}
 
-    def note(self, layout: Layout, flat: bool) -> None:
-        self._seen.pop((layout, flat), None)
-        self._seen[layout, flat] = None
+    def note(self, layout: Layout, batch_shape: tuple[int, ...] | None) -> None:
+        """Remember a query. One with `index=` has no batch shape."""
+        self._seen.pop((layout, batch_shape), None)
+        self._seen[layout, batch_shape] = None
         if len(self._seen) > _REMEMBERED:
             self._seen = dict.fromkeys([*self._seen][1:])
 
@@ -48,12 +48,17 @@ class Layouts:
     def of(self, tensors: Mapping[str, Tensor], batch_dims: int | None, flat: bool) -> Layout:
         """The latest that these values fit, or else one with `batch_dims` axes, by default one."""
         seen = [*self._seen][::-1]
-        for layout, was_flat in seen if batch_dims is None else ():
-            events = dict(layout.events)
-            if was_flat == flat and events.keys() == tensors.keys():
-                ends = (x.shape[max(x.ndim - len(events[n]), 0) :] for n, x in tensors.items())
-                if [*ends] == [events[name] for name in tensors]:
-                    return layout
+        alike = [(layout, batch) for layout, batch in seen if (batch is None) == flat]
+        # First those whose batch the values have too, as a query's own samples do.
+        for layout, batch in (
+            [*alike, *((layout, ()) for layout, _ in alike)] if batch_dims is None else ()
+        ):
+            ends = {name: (*(batch or ()), *event) for name, event in layout.events}
+            if ends.keys() == tensors.keys() and all(
+                x.shape[max(x.ndim - len(ends[name]), 0) :] == ends[name]
+                for name, x in tensors.items()
+            ):
+                return layout
         dims = 1 if batch_dims is None else batch_dims
         shapes = tuple((name, tuple(x.shape[dims:])) for name, x in tensors.items())
         return (

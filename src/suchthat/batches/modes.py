@@ -96,7 +96,7 @@ class Tolerant(TorchFunctionMode):
     def __init__(self, real: Iterable[Tensor]) -> None:
         super().__init__()
         self._sizes = {id(x): (x, x.abs()) for x in real}
-        self._slack = _ULPS * max(torch.finfo(x.dtype).eps for x, _ in self._sizes.values())
+        self._epsilon = max(torch.finfo(x.dtype).eps for x, _ in self._sizes.values())
 
     def _size(self, value: Any) -> Any:
         if id(value) in self._sizes:
@@ -115,7 +115,9 @@ class Tolerant(TorchFunctionMode):
             return function(*args, **kwargs)
         if name in ("eq", "ne", "equal"):
             a, b = operands
-            slack = self._slack * (self._size(a) + abs(self._size(b)))
+            types = [x.dtype for x in operands if id(x) in self._sizes]
+            epsilon = max(self._epsilon, *(torch.finfo(dtype).eps for dtype in types))
+            slack = _ULPS * epsilon * (self._size(a) + abs(self._size(b)))
             close = (a == b) | (((a - b).abs() <= slack) & slack.isfinite())
             return (
                 bool(a.shape == b.shape and close.all())

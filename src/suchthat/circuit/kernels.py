@@ -9,14 +9,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from ..native.lanes import load, store
+from ..native.routines import allocate, jit, kernel, next_uniform
 from ..plan import Array
 from . import passes
-from .passes import Arrays, Workspace, jit
-
-kernel = njit(nogil=True, cache=True, error_model="numpy")
+from .passes import Arrays, Workspace
 
 
 @jit
@@ -89,7 +87,7 @@ def covariance(
     leaf_starts = circuit[0]
     work = passes.workspace(circuit, logits)
     flow, score, width = work.mantissa, work.exponent, work.mantissa.shape[1]
-    result = passes.allocate(len(flow), logits)
+    result = allocate(len(flow), logits)
     variables = len(leaf_starts) - 1 - evidence.shape[1]
     for start in range(0, len(logits), width):
         rows = slice(start, start + width)
@@ -120,16 +118,6 @@ def _owners(leaf_starts: Array) -> Array:
     return owner
 
 
-@njit(inline="always")
-def _next_uniform(state: np.uint64) -> tuple[np.uint64, float]:
-    """One step of the SplitMix64 generator: its new state and a number in [0, 1)."""
-    state += np.uint64(0x9E3779B97F4A7C15)
-    bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
-    return state, np.int64(bits >> np.uint64(11)) * 2.0**-53
-
-
 @kernel
 def sample(
     circuit: Arrays, slots: Array, logits: Array, evidence: Array, seeds: Array, out: Array
@@ -157,7 +145,7 @@ def sample(
                         continue
                     chosen, stop = edge_starts[node - first], edge_starts[node - first + 1]
                     if stop - chosen > 1:
-                        state, uniform = _next_uniform(state)
+                        state, uniform = next_uniform(state)
                         remaining = uniform / scale[node, lane]
                         for edge in range(chosen, stop):
                             if term[edge, lane] > 0:  # rounding never picks an impossible edge
@@ -182,7 +170,7 @@ def top(
     leaf_starts, edge_starts, left, right = circuit
     owner = _owners(leaf_starts)
     first, wanted = len(owner), out.shape[1]
-    best = passes.allocate(first + len(edge_starts) - 1, logits)
+    best = allocate(first + len(edge_starts) - 1, logits)
     pending = np.empty(len(best), np.uint32)
     walks = np.empty((wanted, _longest_walk(circuit)), np.uint32)
     for start in range(0, len(logits), best.shape[1]):

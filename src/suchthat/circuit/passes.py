@@ -5,14 +5,12 @@ of minus infinity is an exact zero. The upward pass leaves each edge's share of 
 Those shares define the conditioned distribution, and every later pass reads only them.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
 from ..native.lanes import (
-    LINE_BYTES,
     exponent_of,
     fill,
     if_equal,
@@ -21,25 +19,15 @@ from ..native.lanes import (
     load_column,
     mantissa_of,
     multiply_add,
-    nearest,
     power_of_two,
     smaller,
     store,
     store_column,
 )
+from ..native.routines import allocate, jit, split_exp
 from ..plan import Array
 
 Arrays = tuple[Array, Array, Array, Array]
-
-_INVERSE_FACTORIALS = tuple(1 / math.factorial(n) for n in range(14))
-# Three parts of log(2). The first two are short, so their products with an exponent are exact.
-_LOG2_PARTS = (
-    0.693359375,
-    -2.1219253540039062e-4,
-    math.log(2) - 0.693359375 + 2.1219253540039062e-4,
-)
-
-jit = njit(nogil=True, error_model="numpy")
 
 
 class Workspace(NamedTuple):
@@ -50,15 +38,6 @@ class Workspace(NamedTuple):
     scale: Array  # for each node with several edges: `term * scale` is an edge's share
     term: Array
     prior: Array  # each leaf's probability before conditioning
-
-
-@jit
-def allocate(count: int, like: Array) -> Array:
-    """Uninitialised lines of the same float type as `like`, aligned to the cache."""
-    width = LINE_BYTES // like.itemsize
-    memory = np.empty((count + 1) * width, like.dtype)
-    skip = -np.int64(memory.ctypes.data) % LINE_BYTES // like.itemsize
-    return memory[skip : skip + count * width].reshape(count, width)
 
 
 @jit
@@ -133,7 +112,7 @@ def weigh_leaves(
             continue
         total = fill(prior, 0.0)
         for leaf in range(start, stop):
-            factor, power = _exp(prior, load(exponent, leaf))
+            factor, power = split_exp(prior, load(exponent, leaf))
             store(mantissa, leaf, factor)
             store(exponent, leaf, power)
             total += factor * power_of_two(power)
@@ -155,7 +134,7 @@ def _weigh_pair(mantissa: Array, exponent: Array, prior: Array, start: int) -> N
     """The softmax of two logits, which needs only one exponential."""
     lead = load(exponent, start + 1) - load(exponent, start)
     loss = smaller(0.0 - lead, lead)
-    factor, power = _exp(prior, loss)
+    factor, power = split_exp(prior, loss)
     odds = factor * power_of_two(power)
     major = 1.0 / (1.0 + odds)
     minor = factor * major
@@ -165,23 +144,6 @@ def _weigh_pair(mantissa: Array, exponent: Array, prior: Array, start: int) -> N
         store(mantissa, leaf, mantissa_of(factor))
         store(exponent, leaf, exponent_of(factor) + if_equal(lead, loss, power, 0.0))
         store(prior, leaf, if_equal(lead, loss, odds * major, major))
-
-
-@njit(inline="always")
-def _exp(like: Array, x: Any) -> tuple[Any, Any]:
-    """`exp(x)` as a factor near one and a whole power of two."""
-    power = nearest(x * (1 / math.log(2)))
-    rest = multiply_add(power, -_LOG2_PARTS[0], x)
-    rest = multiply_add(power, -_LOG2_PARTS[1], rest)
-    rest = multiply_add(power, -_LOG2_PARTS[2], rest)
-    rest = smaller(larger(rest, -0.5), 0.5)  # it is noise or NaN when x is vast or infinite
-    factor = fill(like, 0.0)
-    if like.itemsize == 8:
-        for n in range(13, 7, -1):
-            factor = multiply_add(factor, rest, _INVERSE_FACTORIALS[n])
-    for n in range(7, -1, -1):
-        factor = multiply_add(factor, rest, _INVERSE_FACTORIALS[n])
-    return factor, power
 
 
 @jit

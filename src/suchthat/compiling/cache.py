@@ -25,6 +25,7 @@ __all__ = ["Resolver"]
 
 MAX_ENTRIES = 4096
 MAX_EDGES = 20_000_000
+_THOROUGH = 8  # compilations in one call, after which each further length or value is spot-checked
 
 
 class Found(NamedTuple):
@@ -131,7 +132,8 @@ class Resolver:
         # A failed attempt at evidence and the first by value share a budget.
         meter = self._meter = self._meter or Meter(self._budget)
         try:
-            compiled = compile_problem(problem, meter.portion(0.5) if problem.observed else meter)
+            share = meter.portion(0.5) if problem.observed else meter
+            compiled = compile_problem(problem, share, thorough=self.compilations < _THOROUGH)
         except (NeedsValue, TooComplexError) as error:
             if not problem.observed:
                 raise

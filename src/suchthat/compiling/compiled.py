@@ -70,7 +70,7 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 @_plain_torch()
-def compile_problem(problem: Problem, meter: Meter) -> Compiled:
+def compile_problem(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
     """Trace a predicate, compile its formula, and check the result against the predicate."""
     problem = replace(problem, observed={name: x.detach() for name, x in problem.observed.items()})
     traced = trace(
@@ -84,7 +84,7 @@ def compile_problem(problem: Problem, meter: Meter) -> Compiled:
     fault = _fault(problem, traced)
     form = _choose_form(problem, traced)
     compiled = Compiled(form, traced.observations.replay(form.slots, problem.real), fault)
-    verify(problem, compiled.bind(problem.observed, problem.rows))
+    verify(problem, compiled.bind(problem.observed, problem.rows), thorough)
     return compiled
 
 

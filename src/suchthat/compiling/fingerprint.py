@@ -7,9 +7,12 @@ stale answer. `pickle` walks the data, at C speed. Nothing is ever unpickled.
 import dis
 import hashlib
 import io
+import os
 import pickle
 import sys
-from collections.abc import Hashable, Iterator
+import weakref
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -102,24 +105,37 @@ class _Walker(pickle.Pickler):
             return (value.fget,)
         if isinstance(value, staticmethod | classmethod) or hasattr(type(value), "cache_info"):
             return (value.__wrapped__,)
+        if isinstance(value, weakref.ref | ContextVar):
+            return (value() if isinstance(value, weakref.ref) else value.get(None),)
+        # A user's class may leave attributes out of its pickles.
+        hidden = None if _is_fixed(type(value).__module__) else object.__getstate__(value)
         try:
             recipe = value.__reduce_ex__(4)
-        except Exception:  # a lock, a file or a generator
-            return (self._identity(value),)
+        except Exception:  # a view, a lock, a file or shared memory
+            items = (
+                list(value.items() if isinstance(value, Mapping) else value)
+                if isinstance(value, Collection)
+                else None
+            )
+            return (
+                self._identity(value),
+                items,
+                getattr(value, "__dict__", None),
+                getattr(value, "value", None),
+            )
         if isinstance(recipe, str):
-            return (self._identity(value),)
-        return (
-            type(value),
-            recipe[0],
-            [[*part] if isinstance(part, Iterator) else part for part in recipe[1:]],
-        )
+            return self._identity(value), hidden, getattr(value, "__wrapped__", None)
+        parts = [[*part] if isinstance(part, Iterator) else part for part in recipe]
+        return type(value), hidden, parts
 
     def _function(self, function: Any, method: MethodType | None) -> Any:
         code = function.__code__
         cells = dict(
             zip(code.co_freevars, map(_cell_value, function.__closure__ or ()), strict=True)
         )
-        fixed = self._identity(code), function.__defaults__, function.__kwdefaults__
+        fixed = self._identity(code), function.__defaults__, function.__kwdefaults__, vars(function)
+        if function is os.getenv:
+            return dict(os.environ)
         if _is_fixed(function.__globals__.get("__name__")):
             return fixed, cells, method and method.__self__
         if method is not None and code.co_argcount:
@@ -132,7 +148,9 @@ class _Walker(pickle.Pickler):
             if name in spaces[space]:
                 values.append(_follow(spaces[space][name], attributes))
             elif space == "global":
-                values.append(_MISSING)
+                values.append(
+                    _public(function.__globals__) if name in ("globals", "eval") else _MISSING
+                )
         whole = "__class__" in cells and method is not None  # super() reads self unseen
         return fixed, values, method.__self__ if whole else None  # type: ignore[union-attr]
 

@@ -26,11 +26,11 @@ _TRIAL_ENTRIES = 2**17  # fewer trials for a larger argument
 _TRIAL_SECONDS = 0.2  # after which a slow predicate has had enough
 
 
-def verify(problem: Problem, bound: Any) -> None:
+def verify(problem: Problem, bound: Any, thorough: bool) -> None:
     """Raise unless the predicate agrees with a bound form on solutions and on other values."""
     generator = np.random.default_rng(0)
     counts = [variables.count for variables in problem.random.values()]
-    trials = min(max(_TRIAL_ENTRIES // max(sum(counts), 1), 1), _TRIALS)
+    trials = min(max(_TRIAL_ENTRIES // max(sum(counts), 1), 1), _TRIALS if thorough else 1)
     rows = generator.integers(problem.rows, size=trials)
     make = _real_trials if isinstance(bound, Sides) else _discrete_trials
     rows, values, claims = make(problem, bound, rows, generator)

@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from ..batches.arguments import positions
 from ..batches.groups import Groups
 from ..discrete.argument import Discrete, declared_batch_dims
 from ..discrete.posterior import Posterior
-from ..errors import UnsatisfiableError, name_rows
+from ..errors import UnsatisfiableError, name_rows, positions
 from ..plan import Array
-from ..variables import Variables
+from ..variables import variables
 from .plan import CountPlan
 
 __all__ = ["Bags", "Instances", "Piece", "as_bits", "check_mask", "log_choose"]
@@ -40,8 +39,8 @@ def as_bits(name: str, instances: Instances, bag_dims: int = 1) -> Discrete:
 
 
 def _bits(parameter: Tensor, is_probs: bool, batch_dims: int) -> Discrete:
-    variables = Variables(tuple(parameter.shape[batch_dims:]), 2, False)
-    return Discrete(parameter, is_probs, True, parameter.shape[:batch_dims], variables)
+    layout = variables(tuple(parameter.shape[batch_dims:]), 2, False, True, None)
+    return Discrete(parameter, is_probs, True, parameter.shape[:batch_dims], layout)
 
 
 def check_mask(mask: Tensor, shape: Sequence[int]) -> Tensor:
@@ -146,6 +145,8 @@ class Bags:
         if values.shape == self.shape:
             return values.reshape(-1)
         try:
+            if 0 < values.ndim < len(self.shape) and self.bits.variables.count == 1:
+                raise ValueError  # a network's [..., n, 1] output, whose bags are an axis earlier
             return np.broadcast_to(values, self.shape).reshape(-1)
         except ValueError:
             raise ValueError(

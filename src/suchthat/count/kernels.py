@@ -5,9 +5,8 @@ import math
 
 import numpy as np
 
-from ..circuit.kernels import _next_uniform, kernel
-from ..circuit.passes import jit
 from ..native.lanes import if_equal, larger, load, load_column, store, store_column
+from ..native.routines import jit, kernel, next_uniform
 from ..plan import Array
 from .tilting import WIDTH, Bits, anchor, log_ratios, radius, tilt
 from .tree import Tree, grow, multiply_downward, multiply_upward, total
@@ -131,7 +130,7 @@ def sample(logits: Array, low: Array, high: Array, seeds: Array, out: Array) -> 
 def _descend(tree: Tree, lane: int, mass: float, state: np.uint64, counts: Array) -> np.uint64:
     """Draw the root's count, then split each node's between its children. Returns the new state."""
     windows, inside, outside, _ = tree
-    state, uniform = _next_uniform(state)
+    state, uniform = next_uniform(state)
     remaining, counts[1] = uniform * mass, 0
     for count in range(windows[1, 0], windows[1, 1] + 1):
         term = inside[windows[1, 2] + count, lane] * outside[windows[1, 2] + count, lane]
@@ -141,7 +140,7 @@ def _descend(tree: Tree, lane: int, mass: float, state: np.uint64, counts: Array
     for node in range(1, len(windows) // 2):
         left, right, whole, chosen = 2 * node, 2 * node + 1, counts[node], 0
         if whole:
-            state, uniform = _next_uniform(state)
+            state, uniform = next_uniform(state)
             remaining = uniform * inside[windows[node, 2] + whole, lane]
             first = max(windows[left, 0], whole - windows[right, 1])
             for count in range(first, min(windows[left, 1], whole - windows[right, 0]) + 1):

@@ -13,9 +13,8 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
-from ..circuit.kernels import kernel
-from ..circuit.passes import jit
 from ..discrete.argument import Discrete
+from ..native.routines import jit, kernel
 from ..native.threads import share
 from ..plan import Array
 

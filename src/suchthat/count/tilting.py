@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from ..circuit.passes import _exp, allocate, jit
 from ..native.lanes import (
     LINE_BYTES,
     exponent_of,
@@ -25,6 +24,7 @@ from ..native.lanes import (
     smaller,
     store,
 )
+from ..native.routines import allocate, jit, split_exp
 from ..plan import Array
 
 WIDTH = LINE_BYTES // 8
@@ -150,7 +150,7 @@ def _weigh(bits: Bits) -> None:
     mean = variance = fill(bits.logits, 0.0)
     for bit in range(len(bits.logits)):
         logit = load(bits.logits, bit) - pivot + shift
-        factor, power = _exp(bits.logits, smaller(0.0 - logit, logit))
+        factor, power = split_exp(bits.logits, smaller(0.0 - logit, logit))
         odds = factor * power_of_two(power)
         major = 1.0 / (1.0 + odds)
         one = _if_positive(logit, major, odds * major)

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from ..circuit.passes import allocate, jit
 from ..native.lanes import load, multiply_add, store
+from ..native.routines import allocate, jit
 from ..plan import Array
 from .tilting import WIDTH, Bits, anchor, radius
 

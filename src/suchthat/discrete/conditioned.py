@@ -239,7 +239,7 @@ class Conditioned(Distribution):
     def _log_prob(self, indices: Tensor, rows: Tensor | None = None) -> Tensor:
         """log p(y) - log P(C) for `[..., variables]`, whose last leading axis is `rows` or all."""
         rows = torch.arange(self.batch_shape.numel(), device="cpu") if rows is None else rows
-        total = -self._posterior.log_prob(dtype=torch.float64)[rows]
+        total = -self._log_normaliser()[rows]
         for table, block in zip(
             self._tables(self._arguments), indices.split(self._counts, -1), strict=True
         ):
@@ -247,6 +247,11 @@ class Conditioned(Distribution):
             total = total + table[rows[:, None], variables, block].sum(-1)
         total = total.masked_fill(total == -math.inf, -math.inf)  # such a value has no gradient
         return total - total.detach().clamp(min=0)
+
+    def _log_normaliser(self) -> Tensor:
+        log_prob = self._posterior.log_prob(dtype=torch.float64)
+        self._posterior.refuse_vast(log_prob)
+        return log_prob
 
     def _tables(self, arguments: Sequence[Discrete]) -> Iterable[Tensor]:
         """Each argument's log-probabilities, `[rows, variables, values]`, zero where absent."""
@@ -257,7 +262,7 @@ class Conditioned(Distribution):
     def entropy(self) -> Tensor:
         """H(y | C) = log P(C) - E[log p(y) | C], in nats."""
         expected = self._expectation(self._tables(self._arguments))
-        entropy = self._posterior.log_prob(dtype=torch.float64) - expected
+        entropy = self._log_normaliser() - expected
         return self._posterior.deliver(_non_negative(entropy), self.batch_shape)
 
     def _expectation(self, tables: Iterable[Tensor]) -> Tensor:
@@ -283,9 +288,7 @@ class Conditioned(Distribution):
             raise ValueError(f"KL needs distributions of one shape, but got {ours} and {theirs}.")
         tables = list(self._tables(others))
         gaps = (a - b for a, b in zip(self._tables(self._arguments), tables, strict=True))
-        divergence = (
-            self._expectation(gaps) - self._posterior.log_prob(dtype=torch.float64) + log_normaliser
-        )
+        divergence = self._expectation(gaps) - self._log_normaliser() + log_normaliser
         divergence = _non_negative(divergence).masked_fill(self._reaches(tables), math.inf)
         return self._posterior.deliver(divergence, self.batch_shape)
 
@@ -332,7 +335,7 @@ def _kl_conditioned(p: Conditioned, q: Conditioned) -> Tensor:
             "mask. Otherwise estimate it: y = p.sample((n,)), then "
             "(p.log_prob(y) - q.log_prob(y)).mean(0)."
         )
-    return p._divergence(q._arguments, q._posterior.log_prob(dtype=torch.float64))
+    return p._divergence(q._arguments, q._log_normaliser())
 
 
 @register_kl(Conditioned, Bernoulli)

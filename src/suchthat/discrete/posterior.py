@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ..errors import name_rows, positions, refuse_impossible
+from ..errors import name_rows, positions
 from ..plan import Array, Plan
 from .argument import Discrete
 from .autograd import LogProb, Marginals, Zero
@@ -17,6 +17,7 @@ from .autograd import LogProb, Marginals, Zero
 Finish = Callable[[Array], tuple[Any, Any]]
 
 _TINY = 1e-15  # a smaller probability has a marginal that float32 cannot carry
+_LEAST_LOG = -1e13
 _NEARLY_ZERO = 1e-100
 
 
@@ -94,8 +95,14 @@ class Posterior:
             "leave padding out with mask=."
         )
 
-    def refuse_impossible(self, log_prob: Array, remedy: str) -> None:
-        refuse_impossible(torch.from_numpy(log_prob).reshape(self.batch_shape), remedy)
+    def refuse_vast(self, log_prob: Tensor) -> None:
+        """Raise where P(C) is too small for float64 to weigh solutions against each other."""
+        if len(rows := (log_prob < _LEAST_LOG).flatten().nonzero()[:, 0]):
+            raise ValueError(
+                f"In {name_rows(positions(rows, self.batch_shape))}, every solution needs a value "
+                f"whose logit is beyond {_LEAST_LOG:g}, so their differences are lost. If such "
+                "logits mark padding, use mask= or -inf."
+            )
 
     def deliver(self, result: Tensor, shape: Sequence[int]) -> Tensor:
         """A result in the shape given, with the parameters' type and device."""

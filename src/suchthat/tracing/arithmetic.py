@@ -52,11 +52,6 @@ def _remainder(f: Formula, a: Node, b: Node) -> Node | None:
     return result
 
 
-def _absolute(f: Formula, a: Node) -> Node:
-    a = f.bounded(a)
-    return f.if_(f.less(a, f.false), f.sum([(a, -1)]), a)
-
-
 def _exclusive(f: Formula, a: Node, b: Node) -> Node:
     return f.if_(a, f.not_(b), b)
 
@@ -102,7 +97,7 @@ _CALCULATIONS: dict[str, Callable[..., Node | None]] = {
     "neg": lambda f, a: f.sum([(a, -1)]),
     "positive": lambda f, a: a,
     "mul": _multiply,
-    "abs": _absolute,
+    "abs": Formula.absolute,
     "remainder": _remainder,
 }
 _ON_BOOLS = {"add": "logical_or", "mul": "logical_and", "bitwise_not": "logical_not"}

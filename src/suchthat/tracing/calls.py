@@ -2,38 +2,32 @@
 
 import inspect
 import operator
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..origins import is_library
-from . import containers, prelude
+from . import changes, containers, prelude
 from .bytecode import translate
-from .containers import MUTABLE, is_symbolic, resolve, settle, truth
+from .containers import DICTS, is_symbolic, resolve, settle, truth
 from .indexing import stacked
 from .interpreter import Frame
 from .merging import UNSET
-from .operations import operator_of
-from .run import EXTERNAL, Run
+from .native import BOUND, call_natively
+from .run import Run
 from .scalars import item
-from .tensors import DTYPES, storage_of
+from .tensors import DTYPES
 from .values import Choice, Masked, Number, Stream, TensorLike, Traced
-
-_BOUND = (BuiltinMethodType, MethodWrapperType)
-_DICTS = (dict, defaultdict, Counter)
-_LOOKUPS = frozenset("getattr getitem get pop next".split())
-_COPIES = frozenset("add mul sorted copy deepcopy tolist fromkeys".split())
 
 
 def call(run: Run, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """`function(*args, **kwargs)`, inside an `attempt`."""
     function = resolve(run, function)
-    if isinstance(function, _BOUND) and type(function.__self__) in (list, tuple, set, *_DICTS):
+    if isinstance(function, BOUND) and type(function.__self__) in (list, tuple, set, *DICTS):
         return _call_method(run, function.__self__, function.__name__, args, kwargs)
     if isinstance(function, BuiltinMethodType | type | FunctionType):
         if (
@@ -44,6 +38,10 @@ def call(run: Run, function: Any, args: list[Any], kwargs: dict[str, Any]) -> An
         if written_out := _written_out(run, function, [*args, *kwargs.values()]):
             return call(run, written_out, args, kwargs)
     if isinstance(function, FunctionType):
+        if function.__globals__.get("__name__") == "torch.utils._contextlib" and hasattr(
+            function, "__wrapped__"
+        ):
+            return call(run, function.__wrapped__, args, kwargs)  # no_grad() changes no value
         if _is_interpreted(function) and (program := translate(function.__code__)):
             return Frame(run, call, function, program, args, kwargs).result()
     elif isinstance(function, MethodType):
@@ -58,7 +56,7 @@ def call(run: Run, function: Any, args: list[Any], kwargs: dict[str, Any]) -> An
         method := inspect.getattr_static(type(function), "__call__", None), FunctionType
     ):
         return call(run, method, [function, *args], kwargs)
-    return _call_natively(run, function, args, kwargs)
+    return call_natively(run, function, args, kwargs)
 
 
 def _is_interpreted(function: FunctionType) -> bool:
@@ -88,82 +86,13 @@ def _call_method(run: Run, owner: Any, name: str, args: list[Any], kwargs: dict[
     kind = dict if isinstance(owner, dict) else type(owner)
     if (kind, name) in _METHOD_RULES and not kwargs:
         return _METHOD_RULES[kind, name](run, owner, *args)
-    if (kind, name) in _METHODS_WRITTEN_OUT and len(args) == 1 and is_symbolic(run, (owner, *args)):
+    if (
+        (kind, name) in _METHODS_WRITTEN_OUT
+        and len(args) == 1 + (kind is dict)
+        and is_symbolic(run, (owner, *args))
+    ):
         return call(run, _METHODS_WRITTEN_OUT[kind, name], [owner, *args], kwargs)
-    return _call_natively(run, getattr(type(owner), name), [owner, *args], kwargs)
-
-
-def _call_natively(run: Run, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if isinstance(function, _BOUND) and isinstance(function.__self__, (Tensor, *MUTABLE)):
-        function, args = (
-            getattr(type(function.__self__), function.__name__),
-            [function.__self__, *args],
-        )
-    originals = [resolve(run, x) for x in (*args, *kwargs.values())]
-    given = [settle(run, x) for x in originals]
-    args, kwargs = given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True))
-    if args and isinstance(args[0], Tensor) and _changes_in_place(function):
-        storage = storage_of(args[0])
-        traced = storage in run.memories or is_symbolic(run, tuple(given))
-        if traced or run.change(run.birth(storage)) is not run.formula.true:
-            return run.operate(getattr(Tensor, _method_name(function)), args, kwargs)
-    if any(isinstance(x, Iterator) for x in originals):
-        run.spend()
-    watched = [
-        (a, b, _contents(b))
-        for a, b in zip(originals, given, strict=True)
-        if isinstance(b, MUTABLE)
-    ]
-    try:
-        result = function(*args, **kwargs)
-    finally:
-        for original, container, contents in watched:
-            if _contents(container) != contents:
-                _check_change(run, original, container)
-    return _note_births(run, function, result, given)
-
-
-def _method_name(function: Any) -> str:
-    name: str = function.__name__
-    return f"__{name}__" if getattr(function, "__module__", None) == "_operator" else name
-
-
-def _changes_in_place(function: Any) -> bool:
-    if getattr(function, "__module__", None) == "_operator":
-        function = getattr(Tensor, _method_name(function), None)
-    return hasattr(function, "__name__") and (
-        operator_of(function)[1] == "i" or function.__name__ == "__setitem__"
-    )
-
-
-def _contents(container: Any) -> list[int]:
-    if len(container) > 10_000:
-        return [len(container)]
-    return [
-        *map(id, container),
-        *map(id, container.values() if isinstance(container, dict) else ()),
-    ]
-
-
-def _check_change(run: Run, original: Any, container: Any) -> None:
-    birth = run.birth(id(original))
-    stored = birth == EXTERNAL and is_symbolic(run, tuple(container))
-    if stored or container is not original or run.change(birth) is not run.formula.true:
-        run.refuse_side_effect(f"a {type(original).__name__}")
-
-
-def _note_births(run: Run, function: Any, result: Any, given: list[Any]) -> Any:
-    """Record a result that is surely new. Any other may belong to the world outside."""
-    name = getattr(function, "__name__", "")
-    if any(result is x for x in given) or name in _LOOKUPS:
-        return result
-    if isinstance(result, Tensor):
-        items = (item for x in given if isinstance(x, MUTABLE) for item in x)
-        if result._base is None and not any(result is item for item in items):
-            run.born(result, storage_of(result))
-    elif isinstance(function, type) or (isinstance(result, MUTABLE) and name in _COPIES):
-        run.born(result)
-    return result
+    return call_natively(run, getattr(type(owner), name), [owner, *args], kwargs)
 
 
 # Rules. Each may answer `NotImplemented`, to leave the call to Python.
@@ -200,7 +129,13 @@ def _is(run: Run, a: Any, b: Any) -> Any:
 
 def _contains(run: Run, container: Any, wanted: Any) -> Any:
     container = resolve(run, container)
-    if type(container) in (set, frozenset, *_DICTS):
+    if type(container) in (set, frozenset, *DICTS):
+        if (
+            type(wanted) is tuple
+            and is_symbolic(run, wanted)
+            and not any(isinstance(x, TensorLike) for x in wanted)
+        ):
+            return call(run, prelude.contains, [container, wanted], {})
         return containers.has(run, container, wanted)
     if not is_symbolic(run, (container, wanted)) or isinstance(container, str):
         return NotImplemented
@@ -215,22 +150,22 @@ def _set_item(run: Run, container: Any, key: Any, value: Any) -> Any:
     container = resolve(run, container)
     is_list = type(container) is list and type(key) is not slice and id(container) not in run.ragged
     return (
-        containers.set_item(run, container, key, value)
-        if is_list or type(container) in _DICTS
+        changes.set_item(run, container, key, value)
+        if is_list or type(container) in DICTS
         else NotImplemented
     )
 
 
 def _set_attribute(run: Run, owner: Any, name: str, value: Any) -> None:
     owner = resolve(run, owner)
-    setattr(owner, name, containers.assigned(run, owner, value, getattr(owner, name, UNSET)))
+    setattr(owner, name, changes.assigned(run, owner, value, getattr(owner, name, UNSET)))
 
 
 def _add_in_place(run: Run, left: Any, right: Any) -> Any:
     left = resolve(run, left)
     if type(left) is not list:
         return NotImplemented
-    containers.extend(run, left, right)
+    changes.extend(run, left, right)
     return left
 
 
@@ -239,13 +174,9 @@ def _example(run: Run, value: Any) -> Any:
     value = resolve(run, value)
     if isinstance(value, Stream):
         return (_ for _ in ())
-    return (
-        torch.empty(0)
-        if isinstance(value, TensorLike)
-        else value.kind()
-        if isinstance(value, Number)
-        else value
-    )
+    if isinstance(value, TensorLike):
+        return torch.empty(0)
+    return value.kind() if isinstance(value, Number) else value
 
 
 def _make_tensor(copies: bool, run: Run, data: Any, dtype: Any = None, **_: Any) -> Any:
@@ -271,7 +202,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
     setattr: _set_attribute,
     operator.is_: _is,
     operator.contains: _contains,
-    operator.getitem: containers.get_item,
+    operator.getitem: changes.get_item,
     operator.setitem: _set_item,
     operator.iadd: _add_in_place,
     isinstance: lambda run, value, kind: isinstance(_example(run, value), kind),
@@ -283,11 +214,13 @@ _RULES: dict[Any, Callable[..., Any]] = {
     prelude.plain: lambda run, items: not is_symbolic(run, items),
 }
 _METHOD_RULES: dict[tuple[type, str], Callable[..., Any]] = {
-    (list, "append"): containers.append,
-    (list, "extend"): containers.extend,
-    (set, "add"): containers.add,
+    (list, "append"): changes.append,
+    (list, "extend"): changes.extend,
+    (set, "add"): changes.add,
     (dict, "get"): containers.get,
-    (dict, "__setitem__"): containers.set_item,
+    (dict, "items"): partial(containers.view, with_keys=True),
+    (dict, "values"): partial(containers.view, with_keys=False),
+    (dict, "__setitem__"): changes.set_item,
 }
 _METHODS_WRITTEN_OUT: dict[tuple[type, str], Callable[..., Any]] = {
     (list, "count"): prelude.count,
@@ -295,4 +228,5 @@ _METHODS_WRITTEN_OUT: dict[tuple[type, str], Callable[..., Any]] = {
     (list, "index"): prelude.index,
     (tuple, "index"): prelude.index,
     (set, "update"): prelude.update,
+    (dict, "setdefault"): prelude.set_default,
 }

@@ -77,12 +77,16 @@ def plain_scalar(value: Any) -> Any:
     return value.plain() if isinstance(value, Number) else value
 
 
+def grid_index(dim: int, index: Traced) -> tuple[Any, ...]:
+    """The advanced index that `gather` and `scatter` stand for."""
+    axes = (torch.arange(size, device="cpu") for size in index.shape)
+    grid: list[Any] = list(torch.meshgrid(*axes, indexing="ij"))
+    grid[dim] = _non_negative(index.run, index)
+    return tuple(grid)
+
+
 def _gather(input: Traced, dim: int, index: Any) -> Any:
-    grid: list[Any] = list(
-        torch.meshgrid(*(torch.arange(n, device="cpu") for n in index.shape), indexing="ij")
-    )
-    grid[dim] = _non_negative(input.run, index)
-    return input[tuple(grid)]
+    return input[grid_index(dim, lift(input.run, index))]
 
 
 def _take_along_dim(input: Traced, indices: Any, dim: int) -> Any:
@@ -159,7 +163,7 @@ def _axes(item: Any) -> int:
     return item.ndim if item.dtype is torch.bool else 1
 
 
-def _locate(data: Traced, index: tuple[Any, ...]) -> tuple[torch.Size, list[Places]]:
+def locate(data: Traced, index: tuple[Any, ...]) -> tuple[torch.Size, list[Places]]:
     """The shape of `data[index]`, and where each of its entries may come from."""
     run, formula = data.run, data.run.formula
     positions = torch.arange(data.ids.numel(), device="cpu").reshape(data.shape)
@@ -215,7 +219,7 @@ def _get(original: Tensor | Traced, data: Traced, index: Any) -> Any:
     index = _normalised(run, index)
     if not any(isinstance(item, Traced) for item in index):
         return data[index]
-    shape, entries = _locate(data, index)
+    shape, entries = locate(data, index)
     nodes = data.nodes()
     chosen = [run.formula.choose([(test, nodes[at]) for test, at in places]) for places in entries]
     result = Traced.of(run, chosen, shape, data.dtype)
@@ -248,7 +252,7 @@ def set_item(data: Traced, index: Any, value: Any) -> None:
         if view.memory is data.memory:
             overwrite(view, _fitted(value, view.shape))
             return None
-    shape, entries = _locate(data, index)
+    shape, entries = locate(data, index)
     nodes = broadcast(_fitted(value, shape), shape)
     write(
         data,

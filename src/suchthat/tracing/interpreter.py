@@ -17,7 +17,7 @@ from typing import Any
 from ..errors import TooComplexError
 from ..formula import Node
 from ..origins import describe_line, is_users
-from . import containers
+from . import changes, containers
 from .bytecode import Instruction, Program
 from .merging import UNSET, attempt, merge
 from .paths import Path
@@ -277,7 +277,7 @@ class Frame:
     def store_deref(self, i: Instruction) -> None:
         cell, value = self.slots[i.argument], self.stack.pop()
         if i.argument not in self.program.cells:
-            value = containers.assigned(self.run, cell, value, _contents(cell))
+            value = changes.assigned(self.run, cell, value, _contents(cell))
         cell.cell_contents = value
 
     def load_global(self, i: Instruction) -> int | None:

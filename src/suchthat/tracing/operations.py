@@ -11,7 +11,7 @@ from .indexing import ASSEMBLIES, REARRANGEMENTS, rearrange, set_item
 from .linear import LINEAR_MAPS
 from .observations import NeedsValue
 from .pointwise import CASTS, check_inversion, is_pointwise, pointwise
-from .reductions import is_reduction, linear_map, reduction
+from .reductions import REDUCTIONS, is_reduction, linear_map, reduction
 from .run import Run
 from .scalars import calculate, item
 from .selections import SIZED_BY_VALUES, on_masked
@@ -89,8 +89,8 @@ def _in_place(call: Call, name: str) -> Any:
         return set_item(target, *rest)
     elif name in ("fill", "copy", "zero"):
         overwrite(target, lift(run, rest[0] if rest else 0))
-    elif is_pointwise(call.name):
-        call.example(fill=1)
+    elif is_pointwise(call.name) or call.name in REDUCTIONS:
+        call.example(fill=int(is_pointwise(call.name)))
         overwrite(
             target, lift(run, run.operate(getattr(torch, call.name), [target, *rest], call.kwargs))
         )
@@ -122,7 +122,10 @@ def _apply(call: Call) -> Any:
         return on_masked(call)
     if name in _LIKE and len(symbolic) == 1 and symbolic[0] is first:
         return call.example()
-    if name in REARRANGEMENTS and symbolic[0] is first and len(symbolic) == 1:
+    if name == "allclose":
+        return torch.isclose(*call.args, **call.kwargs).all().item()
+    cuts_gradient = name == "detach" and run.real
+    if name in REARRANGEMENTS and symbolic[0] is first and len(symbolic) == 1 and not cuts_gradient:
         return rearrange(call)
     if all(isinstance(x, Traced) and x.source for x in symbolic):
         try:
@@ -168,18 +171,21 @@ def _size(tensor: Traced | Masked, dim: int | None = None) -> Any:
 
 
 def _item(tensor: Traced | Masked) -> Any:
-    return item(tensor[:] if isinstance(tensor, Masked) else tensor)
+    number = item(tensor[:] if isinstance(tensor, Masked) else tensor)
+    return number.plain() if tensor.run.native and isinstance(number, Number) else number
 
 
 def _to_list(tensor: Traced | Masked) -> Any:
     run = tensor.run
+    if isinstance(tensor, Masked) and run.native:
+        tensor = tensor[:]
     if isinstance(tensor, Masked):
         items = run.born(
             [Maybe(*pair) for pair in zip(tensor.present, _to_list(tensor.rows), strict=True)]
         )
         run.ragged.add(id(items))
         return items
-    return run.born([_to_list(row) for row in tensor]) if tensor.ndim else item(tensor)
+    return run.born([_to_list(row) for row in tensor]) if tensor.ndim else _item(tensor)
 
 
 def _numel(tensor: Any) -> Any:

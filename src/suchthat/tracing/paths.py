@@ -138,7 +138,7 @@ class Paths:
                 )
                 heapq.heappush(queue, (depth + 1, order, parent))
         ((path, (present, token, value)),) = parts.items()
-        return (path if present is formula.true else Path(path, present, token)), value
+        return (path if token == path.token else Path(path, present, token)), value
 
     def _unite(
         self,

@@ -1,8 +1,10 @@
 """Python's built-in loops, written out so that the interpreter can merge their branches."""
 
 import functools
+import itertools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -110,6 +112,37 @@ def _filter(function: Any, items: Iterable[Any]) -> Iterator[Any]:
     return (item for item in items if (item if function is None else function(item)))
 
 
+def _counter(items: Iterable[Any]) -> Any:
+    counts: Any = Counter()
+    for item in items:
+        if isinstance(items, dict):
+            counts[item] = items[item]
+        else:
+            counts[item] += 1
+    return counts
+
+
+def _groupby(items: Iterable[Any], key: Any = None) -> Iterator[tuple[Any, Iterator[Any]]]:
+    group: Any = None
+    current = None
+    for item in items:
+        value = item if key is None else key(item)
+        if group is not None and value == current:
+            group.append(item)
+        else:
+            if group is not None:
+                yield current, iter(group)
+            group, current = [item], value
+    if group is not None:
+        yield current, iter(group)
+
+
+def set_default(mapping: dict[Any, Any], key: Any, default: Any) -> Any:
+    if key not in mapping:
+        mapping[key] = default
+    return mapping[key]
+
+
 def contains(items: Iterable[Any], wanted: Any) -> bool:
     return _any(wanted == item for item in items)
 
@@ -136,6 +169,7 @@ ON_TRACED: dict[Any, Callable[..., Any]] = {
     any: _any,
     list: _list,
     set: _set,
+    Counter: _counter,
     sum: _sum,
     math.prod: _prod,
     enumerate: _enumerate,
@@ -149,4 +183,5 @@ ON_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     map: _map,
     filter: _filter,
     next: _next,
+    itertools.groupby: _groupby,
 }

@@ -10,8 +10,10 @@ from .floats import INFINITY, NAN
 
 def as_real(f: Formula, node: Node) -> Node:
     """The same value with its observed integers as parameters, which need no range."""
+    if node.real or node.constant:
+        return node
     terms, constant = flatten(node)
-    if node.constant or not any(term.op is Op.OBSERVED for term in terms):
+    if not any(term.op is Op.OBSERVED for term in terms):
         return node
     pairs = ((f.parameter(t.data) if t.op is Op.OBSERVED else t, c) for t, c in terms.items())
     return f.sum(pairs, constant)

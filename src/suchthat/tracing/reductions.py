@@ -13,6 +13,7 @@ from torch import Tensor
 from ..formula import Formula, Node, Op, Value, gcd
 from .arithmetic import apply_rule, fits
 from .floats import NAN, encode, holds_exactly
+from .indexing import grid_index, locate
 from .linear import coefficients
 from .run import Run
 from .tensors import Call, as_tensor, broadcast, cast, lift, require_listable
@@ -325,6 +326,33 @@ def _isin(
     run: Run = next(x.run for x in (elements, test_elements) if isinstance(x, Traced))
     found = (lift(run, elements).unsqueeze(-1) == lift(run, test_elements).flatten()).any(-1)
     return ~found if invert else found
+
+
+@_registered("scatter_add")
+def _scatter_add(x: Traced, dim: int, index: Traced, src: Traced) -> Traced:
+    return _accumulated(x, grid_index(dim, index), src[tuple(map(slice, index.shape))])
+
+
+@_registered("index_add")
+def _index_add(x: Traced, dim: int, index: Traced, source: Traced) -> Traced:
+    return _accumulated(x, (*[slice(None)] * (dim % x.ndim), index.flatten()), source)
+
+
+def _accumulated(x: Traced, index: tuple[Any, ...], values: Traced) -> Traced:
+    f, terms = x.run.formula, [[node] for node in x.nodes()]
+    for places, value in zip(locate(x, index)[1], values.nodes(), strict=True):
+        for test, position in places:
+            terms[position].append(f.if_(test, value, f.false))
+    return Traced.of(x.run, [_total(f, x.dtype, nodes) for nodes in terms], x.shape, x.dtype)
+
+
+@_registered("scatter")
+def _scatter(x: Traced, dim: int, index: Traced, src: Any = None, value: Any = None) -> Any:
+    result, src = x.clone(), value if src is None else src
+    result[grid_index(dim, index)] = (
+        src[tuple(map(slice, index.shape))] if isinstance(src, Traced) else src
+    )
+    return result
 
 
 def _median(x: Traced) -> Any:

@@ -53,6 +53,9 @@ class _Cases:
     time: int = 0  # when the current case began
     pending: list[Path] = field(default_factory=list)
     forked: bool = False
+    deferred: list[Callable[[], None]] = field(default_factory=list)
+    native: Any = None  # the user's function that is running without the interpreter
+    opaque: Any = None  # the same, once it has run
     changed: bool = False  # whether this case changed something that the next would see
 
     def audiences(self) -> Iterable[Audience]:
@@ -60,6 +63,13 @@ class _Cases:
 
     def place(self) -> None:
         return None
+
+
+def _opaque(function: Any) -> str:
+    return (
+        f"{function.__name__}() has try, with, match or super(), and so runs once for each case. "
+        "Move those out of it"
+    )
 
 
 class Run:
@@ -93,6 +103,8 @@ class Run:
         self.stack: list[Activation] = []
         self.consumers: list[Path] = []
         self.ragged: set[int] = set()  # containers whose items may be absent
+        self.insertions: dict[int, list[Any]] = {}  # ragged dictionaries' keys, as inserted
+        self.made: dict[int, tuple[object, int]] = {}  # results that may or may not be new
         self.shadows: dict[int, Any] = {}  # traced stand-ins for plain tensors' storage
         self.memories: dict[int, Any] = {}  # for plain storage that traced tensors may alias
         self.advanced: dict[int, tuple[object, Path]] = {}  # where each iterator last moved
@@ -100,13 +112,25 @@ class Run:
         self._births: dict[int, tuple[object, int]] = {}
         self._satisfiable = satisfiable
 
+    @property
+    def native(self) -> bool:
+        """Whether a user's function is running without the interpreter."""
+        return bool(self.stack) and getattr(self.stack[-1], "native", None) is not None
+
     @contextmanager
-    def entering(self, activation: Activation) -> Iterator[None]:
-        self.stack.append(activation)
+    def running_natively(self, function: Any) -> Iterator[None]:
+        cases = self._cases
+        cases.native = function
         try:
             yield
         finally:
-            self.stack.pop()
+            cases.native, cases.opaque = None, function
+
+    @property
+    def _cases(self) -> _Cases:
+        cases = self.stack[-1]
+        assert isinstance(cases, _Cases)
+        return cases
 
     # Failure
 
@@ -130,6 +154,10 @@ class Run:
         """Note that the predicate raises here when a condition holds. It may turn out never to."""
         if condition is self.formula.false:
             return
+        if self.native and not isinstance(error, UnsupportedError):
+            if self.decide(condition):
+                raise error  # the user's own `except` may be waiting for it
+            return
         if not hasattr(error, "place"):
             error.place = place = self.place(error)  # type: ignore[attr-defined]
             if isinstance(error, UnsupportedError | TooComplexError):
@@ -137,7 +165,8 @@ class Run:
             else:
                 error.add_note(f"The predicate can raise this, at {place}")
         condition = self.formula.and_(self.guard(), condition)
-        if condition is self.formula.true or isinstance(error, TooComplexError | RecursionError):
+        first = condition is self.formula.true and not self.faults
+        if first or isinstance(error, TooComplexError | RecursionError):
             raise error
         self.faults.append((condition, error))
 
@@ -185,10 +214,14 @@ class Run:
                 except Dead:
                     pass
                 except Exception as error:
+                    if isinstance(error, TooComplexError) and cases.opaque:
+                        error.args = (f"{error}, as {_opaque(cases.opaque)}",)
                     self.fault(self.formula.true, error)
         finally:
             self.stack.pop()
             self.path = cases.start
+        for change in cases.deferred:
+            change()
         if not outcomes:
             raise Dead
         return self.paths.join(outcomes, merge)[1]
@@ -201,12 +234,11 @@ class Run:
         if not live:
             raise Dead
         if len(live) > 1:
-            cases = self.stack[-1]
-            assert isinstance(cases, _Cases)
+            cases = self._cases
             if cases.changed:
                 self.refuse(
                     "This step changes an object or advances an iterator, and then needs a random "
-                    "value as a plain one. Write it as a for loop, without try or with."
+                    "value as a plain one. Write it as a plain loop, without try or with."
                 )
             self.path, *others = self.paths.split(self.path, key, live)
             cases.pending += reversed(others)
@@ -265,12 +297,15 @@ class Run:
 
     def spend(self) -> None:
         """Announce that the current operation cannot be run again for another case."""
-        cases = self.stack[-1]
-        if isinstance(cases, _Cases):
-            cases.changed = True
+        self._cases.changed = True
+
+    def defer(self, change: Callable[[], None]) -> None:
+        """Make a change once every case of the current operation has seen the old state."""
+        self._cases.deferred.append(change)
 
     def refuse_side_effect(self, what: str) -> NoReturn:
         self.refuse(
             f"The predicate changes {what} under a condition on random values, or stores a random "
-            "value outside itself. Keep such state in local variables, lists or tensors."
+            "value outside itself. Keep such state in its own variables, lists, sets, "
+            "dictionaries or tensors."
         )

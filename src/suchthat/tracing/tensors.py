@@ -101,6 +101,14 @@ def shadow(run: Run, tensor: Tensor) -> Any:
     return current(run, tensor)
 
 
+def _refuse_gradient(run: Run, constant: Any) -> None:
+    if run.real and isinstance(constant, Tensor) and constant.requires_grad:
+        run.refuse(
+            "A captured or shared tensor needs a gradient, but is compiled as a constant. Detach "
+            "it, or compute the right-hand side or bound outside and pass it as an observed one."
+        )
+
+
 def lift(run: Run, value: Any) -> Traced:
     """A tensor, array or number as a tensor of formula nodes."""
     value = current(run, value)
@@ -110,11 +118,7 @@ def lift(run: Run, value: Any) -> Traced:
         return Traced.of(run, [value.node], (), DTYPES[value.kind])
     if not isinstance(value, Tensor):
         value = torch.as_tensor(np.array(value), device="cpu")
-    if run.real and value.requires_grad:
-        run.refuse(
-            "A captured or shared tensor needs a gradient, but is compiled as a constant. Detach "
-            "it, or if it is a right-hand side or a bound, pass it as an observed argument."
-        )
+    _refuse_gradient(run, value)
     if value.is_complex():
         run.refuse("Complex numbers are not supported beside random values.")
     nodes = [run.formula.constant(encode(number)) for number in value.flatten().tolist()]
@@ -189,6 +193,7 @@ def derive(run: Run, function: Callable[..., Any], *args: Any, **kwargs: Any) ->
         if isinstance(value, Traced):
             assert value.source
             return Entries(value.source, value.ids)
+        _refuse_gradient(run, value)
         return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
 
     result = run.observations.derive(function, *map_leaves(prepare, (args, kwargs)))

@@ -132,7 +132,7 @@ class TensorLike(Operand):
             raise RuntimeError(
                 "Boolean value of Tensor with no values or more than one is ambiguous"
             )
-        return bool(self.item())
+        return bool(self.bool().item())
 
     def __int__(self) -> int:
         return int(self.item())
@@ -155,7 +155,7 @@ class TensorLike(Operand):
 _PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "T": lambda x: x.permute(tuple(reversed(range(x.ndim)))),
     "mT": lambda x: x.transpose(-2, -1),
-    "data": lambda x: x,
+    "data": lambda x: x.detach(),
 }
 
 
