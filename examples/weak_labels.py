@@ -27,8 +27,10 @@ def bags(points, labels):
 
 def positives(points, labels):
     """50 positives, and the knowledge that half of all points are positive."""
-    known, bags = points[labels == 1][:50], points.view(-1, 32, 2)
-    return lambda net: positive_unlabeled_loss(net(known), net(bags), prior=0.5)
+    known = points[labels == 1][:50]
+    return lambda net: positive_unlabeled_loss(
+        net(known), net(points), prior=0.5, match="count", weight=0.02
+    )
 
 
 def moons(count, seed):
