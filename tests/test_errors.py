@@ -31,6 +31,7 @@ def with_nan(kind, *shape):
         ((bits(3), torch.tensor([1, 2, 3])), ValueError, r"shape \(3,\).*batch shape \(2,\)"),
         ((bits(3), torch.tensor(1)), ValueError, "shared='total'"),
         ((bits(3), bits(rows=3)), ValueError, r"'digits' has \(2,\), 'total' has \(3,\)"),
+        ((Bernoulli(torch.ones(2, 3).long()), 1), TypeError, "torch.int64 parameters"),
         ((Bernoulli(0.5), 1), ValueError, "unsqueeze"),
         ((with_nan(Bernoulli, 2, 3), TOTALS), ValueError, "'digits' has NaN.*row 1"),
         ((with_nan(Categorical, 2, 3, 4), TOTALS), ValueError, "'digits' has NaN.*row 1"),

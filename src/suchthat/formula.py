@@ -411,8 +411,9 @@ class Formula:
 
     def absolute(self, node: Node) -> Node:
         node = self.bounded(node)
-        result = self.if_(self.less(node, self.false), self.sum([(node, -1)]), node)
-        if result.op is Op.IF:
+        negative = self.less(node, self.false)
+        result = self.if_(negative, self.sum([(node, -1)]), node)
+        if result.op is Op.IF and not negative.constant:
             self._magnitudes[result] = node
         return result
 

@@ -16,7 +16,7 @@ def is_library(module: str | None) -> bool:
     """Whether a module's code can be trusted to depend on its arguments alone."""
     package = str(module).partition(".")[0]
     if package in sys.stdlib_module_names:  # a user's own module may have taken the name
-        file = getattr(sys.modules.get(package), "__file__", None)
+        file = getattr(sys.modules.get(str(module), sys.modules.get(package)), "__file__", None)
         return file is None or file.startswith((sys.base_prefix, os.path.dirname(os.__file__)))
     return package in _LIBRARIES
 

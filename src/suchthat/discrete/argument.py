@@ -53,6 +53,8 @@ class Discrete:
                 "or inside Independent."
             )
         parameter, is_probs = _given(base._categorical if one_hot else base, binary)
+        if not parameter.is_floating_point():
+            raise TypeError(f"Argument {name!r} has {parameter.dtype} parameters. Use .float().")
         shape = parameter.shape if binary else parameter.shape[:-1]
         if len(shape) < batch_dims:
             raise ValueError(

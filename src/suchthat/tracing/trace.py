@@ -19,7 +19,7 @@ from .merging import attempt
 from .observations import Observations
 from .operations import operate
 from .run import Dead, Run
-from .values import Choice, Number, TensorLike, Traced
+from .values import Choice, Number, Stream, TensorLike, Traced
 
 Invoke = Callable[[Mapping[str, Any]], tuple[list[Any], dict[str, Any]]]
 
@@ -84,6 +84,8 @@ def _verdict(run: Run, result: Any) -> Any:
     if isinstance(result, Choice) and result.node is not None:
         return Number.of(run, truth(run, result), bool)
     result = resolve(run, result)
+    if isinstance(result, Stream):
+        result = (_ for _ in ())  # to be refused by its own name
     if isinstance(result, TensorLike):
         result = result.all()
     return (
