@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from laws import Case, DiscreteLaws, from_logits
 from oracle import Enumeration, assert_compiles_right, classes
@@ -65,6 +65,7 @@ observed_values = st.tuples(
 
 @settings(max_examples=200)
 @given(st.integers(0, 2**32), observed_values)
+@example(4988, [torch.tensor([0, 1]), torch.eye(2, SIZE).bool()])
 def test_generated_predicates_compile_right(seed, observed):
     assert_compiles_right(generate(seed)[0], classes(SIZE, CLASSES), *observed)
 

@@ -95,6 +95,15 @@ def test_a_strict_bound_holds_in_float32_far_from_the_mean():
     assert rule.check(q.sample((100,))).all() and rule.check(q.mode).all()
 
 
+def test_check_allows_for_rounding_only_where_there_is_some():
+    scaled, plain = constraint(lambda z: 3 * z + 1 > 0.7), constraint(lambda z: z.abs() > 0.5)
+    assert scaled.check(scaled.condition(Normal(torch.full((2, 3), -5.0), 1)).mode).all()
+    assert plain.check(torch.tensor([0.5, 0.5000001, -0.5])).tolist() == [False, True, False]
+    matrix = torch.cat([A, A.sum(0, keepdim=True)])
+    rule, b = constraint(lambda z, b: matrix @ z == b), torch.randn(20, 4) @ matrix.float().T
+    assert rule.check(rule.condition(normal(20, 4), b).sample(), b).all()
+
+
 def test_several_arguments_and_a_declared_batch():
     scale = torch.randn(2, 3, 2, 2, dtype=torch.float64).tril() + 3 * torch.eye(2)
     pair = MultivariateNormal(torch.zeros(2, 3, 2, dtype=torch.float64), scale_tril=scale)
@@ -129,7 +138,7 @@ def test_group_sums_over_a_flat_batch():
     assert_close(q.variance, p.variance * (1 - share))
     assert_close(q.expected_l2(q.mean), q.variance)
     assert rule.check(q.rsample((2,)), totals, index=index).all()
-    assert q.log_prob(q.sample((2,))).isfinite().shape == (2, 41)
+    assert q.support.check(q.sample((2,))).tolist() == [[True] * 41] * 2
 
 
 def test_inconsistent_equalities_name_their_rows():

@@ -11,6 +11,7 @@ from .batches.flat import Flat, flat_shape
 from .discrete.conditioned import TopK
 from .errors import UnsatisfiableError, refuse_impossible
 from .queries import Queries
+from .values import Solutions, pack, unpack
 
 __all__ = ["Grouped", "GroupedQueries"]
 
@@ -62,20 +63,21 @@ class Grouped(Distribution):
     def __repr__(self) -> str:
         return f"Grouped({self._flat.groups.entries} entries in {self._flat.groups.count} groups)"
 
+    @property
+    def support(self) -> constraints.Constraint:
+        return Solutions(self, self._parts[0].support.is_discrete)
+
     def _join(self, results: Sequence[Any], axis: int) -> Any:
         """Flat values from each bucket's padded ones."""
-        if len(self._dims) == 1:
-            return self._flat.join(*self._dims, results, axis)  # type: ignore[call-arg, arg-type]
-        columns = zip(self._dims, zip(*results, strict=True), strict=True)
-        return tuple(self._flat.join(name, blocks, axis) for name, blocks in columns)
+        columns = zip(*(unpack(result, self._dims).values() for result in results), strict=True)
+        return pack(
+            self._flat.join(name, blocks, axis)
+            for name, blocks in zip(self._dims, columns, strict=True)
+        )
 
     def _apply(self, method: str, values: Any) -> tuple[list[Any], int]:
         """A method's result in each bucket for flat values, and how many sample axes they have."""
-        values = [values] if isinstance(values, Tensor) else list(values)
-        if len(values) != len(self._dims):
-            raise ValueError(
-                f"Expected one tensor for each of {[*self._dims]}, but got {len(values)}."
-            )
+        values = unpack(values, self._dims).values()
         groups, axes = self._flat.groups, []
         for (name, dims), value in zip(self._dims.items(), values, strict=True):
             axes.append(value.ndim - dims - 1)
@@ -91,7 +93,7 @@ class Grouped(Distribution):
                 self._flat.pad(n, x, bucket, a)
                 for n, x, a in zip(self._dims, values, axes, strict=True)
             ]
-            results.append(getattr(part, method)(padded[0] if len(padded) == 1 else tuple(padded)))
+            results.append(getattr(part, method)(pack(padded)))
         return results, max(axes)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Any:

@@ -130,6 +130,8 @@ def positive_unlabeled_loss(
         prior: The share π of positives among the unlabelled, for all bags or for each.
         match: `"distribution"` for KL(Binomial(n, π) ‖ the law of y.sum()), or `"count"` for
             -log P(y.sum() = round(nπ)).
+        weight: Worth tuning. The unlabelled term grows with `n`, so large bags may need far
+            less than 1.
 
     Example:
         >>> positive_unlabeled_loss(torch.zeros(3), torch.zeros(4), 0.5)  # log(2) + 0

@@ -42,12 +42,13 @@ def _refuse_nan(name: str, value: Any) -> None:
     """Buckets would name their own rows, so NaN is reported here, by position."""
     base = base_of(value)
     if isinstance(base, Normal | MultivariateNormal):
-        base = base.loc + base.variance
+        base = 0 * (base.loc + base.stddev.log())  # NaN unless finite, with a positive scale
     tensor = base if isinstance(base, Tensor) else Discrete.of(name, base, 1).parameter
     if len(bad := tensor.isnan().reshape(len(tensor), tensor.shape[1:].numel()).any(1).nonzero()):
         raise ValueError(
-            f"Argument {name!r} has NaN in {name_rows(bad[:, 0].tolist())} of its flat axis. Look "
-            "for a diverged network or missing data."
+            f"Argument {name!r} has NaN or an invalid parameter in "
+            f"{name_rows(bad[:, 0].tolist())} of its flat axis. Look for a diverged network or "
+            "missing data."
         )
 
 

@@ -7,14 +7,17 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..gaussian.linear import allowance
 from ..tracing import check_integer_precision, check_inversion
+from ..tracing.indexing import REARRANGEMENTS
 from ..tracing.trees import leaves, map_leaves
 
 __all__ = ["Batchable", "OnHost", "Strict", "Tolerant"]
 
 _ON_INTEGERS = frozenset("eq ne lt le gt ge equal sub rsub".split())
 _SUMS = frozenset("add radd iadd sub rsub isub subtract".split())
-_ULPS = 16  # of the terms' total size, by which the two sides of a real equality may differ
+_EXACT = frozenset("abs neg max min amax amin".split())
+_DOUBLE_ULPS = 1024  # that solving a redundant system in float64 may lose
 
 
 def _name(function: Any) -> str:
@@ -87,24 +90,25 @@ class Batchable(TorchFunctionMode):
 
 
 class Tolerant(TorchFunctionMode):
-    """Lets `==` on real random values allow for rounding.
+    """Lets comparisons of real random values allow for rounding.
 
     Beside each result it keeps the total size of the terms that went into it, since a sum that
-    should be zero is off by a fraction of that.
+    should be zero is off by a fraction of that. A bound on a plain coordinate stays exact.
+
+    Args:
+        dtypes: The float types of all arguments. The coarsest sets the tolerance.
     """
 
-    def __init__(self, real: Iterable[Tensor]) -> None:
+    def __init__(self, real: Iterable[Tensor], dtypes: Iterable[torch.dtype]) -> None:
         super().__init__()
         self._sizes = {id(x): (x, x.abs()) for x in real}
-        self._epsilon = max(torch.finfo(x.dtype).eps for x, _ in self._sizes.values())
+        self._rounded: set[int] = set()
+        self._dtypes = set(dtypes)
 
     def _size(self, value: Any) -> Any:
         if id(value) in self._sizes:
             return self._sizes[id(value)][1]
-        is_float = isinstance(value, float) or (
-            isinstance(value, Tensor) and value.is_floating_point()
-        )
-        return abs(value) if is_float else value
+        return abs(value) if isinstance(value, float) or _is_float(value) else value
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -113,30 +117,38 @@ class Tolerant(TorchFunctionMode):
         operands = leaves((args, kwargs))
         if not any(id(x) in self._sizes for x in operands):
             return function(*args, **kwargs)
+        rounded = any(id(x) in self._rounded for x in operands)
         if name in ("eq", "ne", "equal"):
-            a, b = operands
-            types = [x.dtype for x in operands if id(x) in self._sizes]
-            epsilon = max(self._epsilon, *(torch.finfo(dtype).eps for dtype in types))
-            slack = _ULPS * epsilon * (self._size(a) + abs(self._size(b)))
-            close = (a == b) | (((a - b).abs() <= slack) & slack.isfinite())
-            return (
-                bool(a.shape == b.shape and close.all())
-                if name == "equal"
-                else close ^ (name == "ne")
-            )
+            close = self._close(*operands)
+            if name == "equal":
+                return args[0].shape == args[1].shape and bool(close.all())
+            return close ^ (name == "ne")
+        if name in ("lt", "le", "gt", "ge"):
+            return function(*args, **kwargs) | (rounded and self._close(*operands))
+        sizes = None
         if name in _SUMS and len(operands) == 2:
             sizes = abs(self._size(operands[0])) + abs(self._size(operands[1]))
-            result = function(*args, **kwargs)
-        elif _in_place(function):
-            result = function(*args, **kwargs)
-            self._sizes[id(args[0])] = args[0], args[0].abs()
+        result = function(*args, **kwargs)
+        changed = args[0] if _in_place(function) else result
+        if not any(map(_is_float, leaves(changed))):
             return result
-        else:
-            result = function(*args, **kwargs)
-            if not any(isinstance(x, Tensor) and x.is_floating_point() for x in leaves(result)):
-                return result
+        if sizes is None and not _in_place(function):
             sized_args, sized_kwargs = map_leaves(self._size, (args, kwargs))
             sizes = function(*sized_args, **sized_kwargs)
-        for value, size in zip(leaves(result), leaves(sizes), strict=True):
+        for value, size in zip(
+            leaves(changed), leaves(changed if sizes is None else sizes), strict=True
+        ):
             self._sizes[id(value)] = value, torch.maximum(value.abs(), size.abs())
+            if rounded or not (name in REARRANGEMENTS or name in _EXACT):
+                self._rounded.add(id(value))
         return result
+
+    def _close(self, a: Any, b: Any) -> Any:
+        dtypes = self._dtypes | {x.dtype for x in (a, b) if id(x) in self._sizes}
+        epsilon = max(torch.finfo(dtype).eps for dtype in dtypes)
+        slack = allowance(epsilon, _DOUBLE_ULPS) * (abs(self._size(a)) + abs(self._size(b)))
+        return (a == b) | (((a - b).abs() <= slack) & slack.isfinite())
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()

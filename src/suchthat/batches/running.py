@@ -40,7 +40,12 @@ class Runner:
         values = dict(zip(self.rows, row, strict=True))
         modes = [*extra, Strict(self._large)]
         if self.real:
-            modes.append(Tolerant(values[name] for name in self.real))
+            modes.append(
+                Tolerant(
+                    (values[name] for name in self.real),
+                    (x.dtype for x in row if x.is_floating_point()),
+                )
+            )
         args, kwargs = self.arguments.arrange(values)
         with ExitStack() as stack:
             for mode in modes:

@@ -18,12 +18,11 @@ from torch.distributions import (
     register_kl,
 )
 
+from ..values import Solutions, Values, leading_shape, pack, unpack
 from .argument import Discrete
 from .posterior import Posterior
 
 __all__ = ["Conditioned", "TopK"]
-
-Values = Any  # a tensor, or with several random arguments a tuple of them
 
 
 class TopK(NamedTuple):
@@ -31,18 +30,6 @@ class TopK(NamedTuple):
 
     values: Values
     log_probs: Tensor
-
-
-class _Solutions(constraints.Constraint):
-    is_discrete = True
-
-    def __init__(self, distribution: "Conditioned") -> None:
-        self.distribution = distribution
-        self.event_dim = len(distribution.event_shape)
-
-    def check(self, value: Values) -> Tensor:
-        with torch.no_grad():
-            return self.distribution.log_prob(value) > -math.inf
 
 
 class Conditioned(Distribution):
@@ -69,7 +56,7 @@ class Conditioned(Distribution):
 
     @property
     def support(self) -> constraints.Constraint:
-        return _Solutions(self)
+        return Solutions(self, is_discrete=True)
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "Conditioned":
         random, dims = {}, len(self.batch_shape)
@@ -86,20 +73,20 @@ class Conditioned(Distribution):
     @property
     def marginals(self) -> Values:
         """Each variable's law given the constraint, in the shape of the base's `probs`."""
-        return _single(self._by_argument(self._posterior.marginals()))
+        return pack(self._by_argument(self._posterior.marginals()))
 
     @property
     def mean(self) -> Values:
         """The expected value. For a Categorical it is the expected class number."""
-        return _single(mean for mean, _ in self._moments())
+        return pack(mean for mean, _ in self._moments())
 
     @property
     def variance(self) -> Values:
-        return _single(variance for _, variance in self._moments())
+        return pack(variance for _, variance in self._moments())
 
     @property
     def stddev(self) -> Values:
-        return _single(variance.sqrt() for _, variance in self._moments())
+        return pack(variance.sqrt() for _, variance in self._moments())
 
     def _moments(self) -> Iterable[tuple[Tensor, Tensor]]:
         for argument, probs in zip(
@@ -127,7 +114,7 @@ class Conditioned(Distribution):
     def mode(self) -> Values:
         """The likeliest value as a whole. One of them, if several tie."""
         indices, _ = self._posterior.plan.top(self._logits(torch.float64), 1)
-        return _single(self._encode(indices, ()))
+        return pack(self._encode(indices, ()))
 
     def topk(self, k: int) -> TopK:
         """The `k` likeliest values, best first.
@@ -142,11 +129,11 @@ class Conditioned(Distribution):
         log_probs = self._log_prob(torch.from_numpy(indices).transpose(0, 1))
         log_probs = log_probs.masked_fill(torch.from_numpy(missing.T), -math.inf)
         shape = (k, *self.batch_shape)
-        return TopK(_single(self._encode(indices, (k,))), self._posterior.deliver(log_probs, shape))
+        return TopK(pack(self._encode(indices, (k,))), self._posterior.deliver(log_probs, shape))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Values:
         """Exact, independent samples."""
-        return _single(self._sample(sample_shape))
+        return pack(self._sample(sample_shape))
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Values:
         """SIMPLE (Ahmed et al., 2023): exact samples, with the gradient of the exact marginals."""
@@ -156,7 +143,7 @@ class Conditioned(Distribution):
                 "Use OneHotCategorical for rsample(), or call sample()."
             )
         zeros = self._by_argument(self._posterior.zero())
-        return _single(map(torch.add, self._sample(sample_shape), zeros))
+        return pack(map(torch.add, self._sample(sample_shape), zeros))
 
     def _sample(self, sample_shape: Sequence[int]) -> list[Tensor]:
         plan = self._posterior.plan
@@ -199,14 +186,7 @@ class Conditioned(Distribution):
 
     def log_prob(self, value: Values) -> Tensor:
         """log p(value | C), which is `-inf` outside the constraint."""
-        values = [value] if isinstance(value, Tensor) else list(value)
-        if len(values) != len(self._arguments):
-            names = ", ".join(self._posterior.random)
-            raise ValueError(f"Expected one tensor for each of ({names}), but got {len(values)}.")
-        decoded = [
-            self._decode(name, value)
-            for name, value in zip(self._posterior.random, values, strict=True)
-        ]
+        decoded = [self._decode(*pair) for pair in unpack(value, self._posterior.random).items()]
         shape = np.broadcast_shapes(
             self.batch_shape, *(indices.shape[:-1] for indices, _ in decoded)
         )
@@ -226,14 +206,7 @@ class Conditioned(Distribution):
 
     def _decode(self, name: str, value: Tensor) -> tuple[Tensor, Tensor]:
         argument = self._posterior.random[name]
-        event = argument.variables.event_shape
-        lead = value.shape[: max(value.ndim - len(event), 0)]
-        pairs = zip(reversed(lead), reversed(self.batch_shape), strict=False)
-        if value.shape[len(lead) :] != event or any(a != b and 1 not in (a, b) for a, b in pairs):
-            raise ValueError(
-                f"A value of {name!r} must have shape {(*self.batch_shape, *event)}, after any "
-                f"sample axes, but this one has shape {tuple(value.shape)}."
-            )
+        leading_shape(name, value, self.batch_shape, argument.variables.event_shape)
         return argument.decode(value)
 
     def _log_prob(self, indices: Tensor, rows: Tensor | None = None) -> Tensor:
@@ -309,11 +282,6 @@ class Conditioned(Distribution):
             for block, index in zip(ruled_out, chosen, strict=True)
         ]
         return torch.cat(hits, 1).any(1)
-
-
-def _single(values: Iterable[Tensor]) -> Values:
-    first, *rest = values
-    return (first, *rest) if rest else first
 
 
 def _non_negative(value: Tensor) -> Tensor:

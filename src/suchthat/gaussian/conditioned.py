@@ -2,30 +2,18 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, Normal, constraints, register_kl
 
+from ..values import Solutions, Values, leading_shape, pack, unpack
 from .argument import Real
 from .factor import safe_sqrt
 from .product import Product
 
 __all__ = ["ConditionedGaussian"]
-
-Values = Any  # a tensor, or with several random arguments a tuple of them
-
-
-class _Support(constraints.Constraint):
-    def __init__(self, distribution: Distribution) -> None:
-        self.distribution = distribution
-        self.event_dim = len(distribution.event_shape)
-
-    def check(self, value: Values) -> Tensor:
-        with torch.no_grad():
-            return self.distribution.log_prob(value) > -math.inf
 
 
 class ConditionedGaussian(Distribution):
@@ -55,7 +43,7 @@ class ConditionedGaussian(Distribution):
 
     @property
     def support(self) -> constraints.Constraint:
-        return _Support(self)
+        return Solutions(self, is_discrete=False)
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "ConditionedGaussian":
         if tuple(batch_shape) == self.batch_shape:
@@ -119,38 +107,22 @@ class ConditionedGaussian(Distribution):
         product, axes = self._product, (*lead, *self.batch_shape)
         whole = product.assemble(results, lead).to(product.dtype).reshape(*axes, product.width)
         pairs = zip(whole.split(product.sizes, -1), self._shapes.values(), strict=True)
-        first, *rest = (block.reshape((*axes, *shape)).contiguous() for block, shape in pairs)
-        return (first, *rest) if rest else first
+        return pack(block.reshape((*axes, *shape)).contiguous() for block, shape in pairs)
 
     def _read(self, value: Values) -> tuple["ConditionedGaussian", Tensor, torch.dtype]:
         """This distribution broadcast against values, those as `[..., rows * width]` in float64,
         and the coarsest type that they may have been rounded to."""
-        values = [value] if isinstance(value, Tensor) else list(value)
-        if len(values) != len(self._shapes):
-            names = ", ".join(self._shapes)
-            raise ValueError(f"Expected one tensor for each of ({names}), but got {len(values)}.")
-        named = list(zip(self._shapes, values, strict=True))
-        axes = np.broadcast_shapes(self.batch_shape, *(self._lead(*pair) for pair in named))
+        named = unpack(value, self._shapes).items()
+        leads = (leading_shape(name, x, self.batch_shape, self._shapes[name]) for name, x in named)
+        axes = np.broadcast_shapes(self.batch_shape, *leads)
         samples = len(axes) - len(self.batch_shape)
         blocks = [
             x.double().expand((*axes, *self._shapes[name])).reshape(*axes, size)
             for (name, x), size in zip(named, self._product.sizes, strict=True)
         ]
-        dtypes = [self._product.dtype, *(x.dtype for x in values if x.is_floating_point())]
+        dtypes = [self._product.dtype, *(x.dtype for _, x in named if x.is_floating_point())]
         coarsest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
         return self.expand(axes[samples:]), torch.cat(blocks, -1).flatten(samples), coarsest
-
-    def _lead(self, name: str, value: Tensor) -> torch.Size:
-        """A value's sample and batch axes."""
-        event = self._shapes[name]
-        lead = value.shape[: max(value.ndim - len(event), 0)]
-        pairs = zip(reversed(lead), reversed(self.batch_shape), strict=False)
-        if value.shape[len(lead) :] != event or any(a != b and 1 not in (a, b) for a, b in pairs):
-            raise ValueError(
-                f"A value of {name!r} must have shape {(*self.batch_shape, *event)}, after any "
-                f"sample axes, but this one has shape {tuple(value.shape)}."
-            )
-        return lead
 
 
 @register_kl(ConditionedGaussian, ConditionedGaussian)

@@ -123,10 +123,11 @@ def _set_entry(run: Run, mapping: dict[Any, Any], condition: Node, key: Any, val
     formula = run.formula
     old = dict.get(mapping, key, Maybe(formula.false, UNSET))
     inserted = formula.and_(condition, formula.not_(unwrap(old, formula.true)[0]))
-    if id(mapping) in run.ragged or not inserted.constant:
+    if id(mapping) in run.ragged or condition is not formula.true:
+        run.ragged.add(id(mapping))
         keys = run.insertions.setdefault(id(mapping), keys_of(run, mapping))
         keys += [guarded(run, inserted, key)] * (inserted is not formula.false)
-    mapping[key] = _keep(run, mapping, _either(run, condition, value, old))
+    mapping[key] = _either(run, condition, value, old)
 
 
 def _either(run: Run, condition: Node, new: Any, old: Any) -> Any:

@@ -1,0 +1,54 @@
+"""What every conditioned distribution does with the values that it takes and returns."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+__all__ = ["Solutions", "Values", "leading_shape", "pack", "unpack"]
+
+Values = Any  # a tensor, or with several random arguments a tuple of them
+
+
+class Solutions(constraints.Constraint):
+    """The `support` of a conditioned distribution."""
+
+    def __init__(self, distribution: Distribution, is_discrete: bool) -> None:
+        self.distribution, self.is_discrete = distribution, is_discrete
+        self.event_dim = len(distribution.event_shape)
+
+    def check(self, value: Values) -> Tensor:
+        with torch.no_grad():
+            return self.distribution.log_prob(value) > -math.inf
+
+
+def pack(values: Iterable[Tensor]) -> Values:
+    first, *rest = values
+    return (first, *rest) if rest else first
+
+
+def unpack(value: Values, names: Collection[str]) -> dict[str, Tensor]:
+    """Each random argument's value."""
+    values = [value] if isinstance(value, Tensor) else list(value)
+    if len(values) != len(names):
+        raise ValueError(
+            f"Expected one tensor for each of ({', '.join(names)}), but got {len(values)}."
+        )
+    return dict(zip(names, values, strict=True))
+
+
+def leading_shape(
+    name: str, value: Tensor, batch: Sequence[int], event: tuple[int, ...]
+) -> torch.Size:
+    """A value's sample and batch axes, which must broadcast with the batch."""
+    lead = value.shape[: max(value.ndim - len(event), 0)]
+    pairs = zip(reversed(lead), reversed(batch), strict=False)
+    if value.shape[len(lead) :] != event or any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise ValueError(
+            f"A value of {name!r} must have shape {(*batch, *event)}, after any sample axes, but "
+            f"this one has shape {tuple(value.shape)}."
+        )
+    return lead
