@@ -78,7 +78,7 @@ def test_values_and_two_derivatives(batch):
         "covariance": plan.covariance(logits, vector, False),
         "hessian": plan.covariance(logits, vector, True),
     }
-    assert_array_equal(plan.sweep(logits, False)[0], log_prob)
+    assert_allclose(plan.sweep(logits, False)[0], log_prob, rtol=1e-13)
     for row in range(plan.rows):
         truth = Truth(plan, logits, row)
         assert_allclose(log_prob[row], truth.log_prob, rtol=1e-12, atol=1e-300)

@@ -5,17 +5,20 @@ different sizes are padded, with `mask=` False where absent, or flat `[N]`, with
 each instance's bag. `reduction` is `"mean"` or `"sum"` over the bags, or `"none"`.
 """
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution, OneHotCategorical
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from .batches.groups import Groups
 from .batches.ragged import assign_masks, spread
-from .count.bags import Bags, Instances, as_bits, check_mask, log_choose
-from .count.law import log_law
+from .count.bags import Bags, Instances, as_bits, check_mask
+from .count.law import kl_from_binomial
+from .count.shares import counts_within, outside_unit_interval
 from .discrete.argument import Discrete, base_of, declared_batch_dims
 from .errors import name_rows, positions
 from .plan import Array
@@ -30,8 +33,6 @@ __all__ = [
 ]
 
 Shares = Tensor | float
-
-_SINGLE_ROUNDING = 2.0**-23
 
 
 def label_proportion_loss(
@@ -62,19 +63,24 @@ def label_proportion_loss(
         raise ValueError(
             f"A tuple of proportions is (low, high), but this has {len(bounds)} items."
         )
-    bags = _bags("instances", instances, mask, index, max(bounds, key=np.ndim))
+    bags = _bags(
+        "instances",
+        instances,
+        mask,
+        index,
+        bounds[0] if len(bounds) == 1 else max(bounds, key=np.ndim),
+    )
     shares = [_shares(bags, "proportions", bound) for bound in bounds]
-    # A share is known only to its type's rounding, and one in float64 may have come from float32.
-    slack = np.minimum(bags.sizes * _SINGLE_ROUNDING, 0.01)
-    slack = np.maximum(slack, bags.sizes * shares[-1] * max(map(_rounding, bounds)) / 2)
+    exact = isinstance(tolerance, float) and not tolerance
+    reach = np.zeros(len(bags.sizes)) if exact else _shares(bags, "tolerance", tolerance)
+    low, high, coarse = counts_within(
+        shares[0], shares[-1], bags.sizes, reach, max(map(_rounding, bounds))
+    )
     bags.refuse(
-        slack >= 0.5,
+        coarse,
         "The proportion's float type is too coarse to tell one count from the next",
         "Pass proportions in float32, or for millions of instances in float64.",
     )
-    if not isinstance(tolerance, float) or tolerance:
-        slack += bags.sizes * _shares(bags, "tolerance", tolerance)
-    low, high = np.ceil(shares[0] * bags.sizes - slack), np.floor(shares[-1] * bags.sizes + slack)
     bags.refuse(
         low > high,
         "No whole number of instances has the given proportion",
@@ -102,8 +108,8 @@ def multiple_instance_loss(
     """
     bags = _bags("instances", instances, mask, index, labels)
     shares = _shares(bags, "labels", labels)
-    some, surely = np.ceil(shares), np.floor(shares)
-    if (some == surely).all():
+    some, surely = np.ceil(shares).astype(np.int64), shares.astype(np.int64)
+    if not np.count_nonzero(some - surely):
         return _count_loss(bags, some, some * bags.sizes, reduction)
     # A hard label gives the same loss twice, so neither term is one that it rules out.
     losses = [_count_loss(bags, label, label * bags.sizes, "none") for label in (surely, some)]
@@ -139,7 +145,6 @@ def positive_unlabeled_loss(
     """
     if match not in ("distribution", "count"):
         raise ValueError(f"match must be 'distribution' or 'count', not {match!r}.")
-    labelled = Bags("positives", as_bits("positives", positives, bag_dims=0))
     bags = _bags("unlabeled", unlabeled, mask, index, prior)
     shares = _shares(bags, "prior", prior)
     if len(bags.sizes) > 1 and (bags.sizes == 1).all():
@@ -154,8 +159,17 @@ def positive_unlabeled_loss(
         term = _count_loss(bags, counts, counts, "none")
     else:
         term = _kl_from_binomial(bags, shares)
-    cross_entropy = _count_loss(labelled, labelled.sizes, labelled.sizes, "mean")
-    return _reduce(cross_entropy + weight * term, reduction)
+    return _reduce(_cross_entropy(positives).add(term, alpha=weight), reduction)
+
+
+def _cross_entropy(positives: Instances) -> Tensor:
+    """The mean of -log p. The count engine takes the awkward cases, and names any fault."""
+    if isinstance(positives, Tensor) and positives.is_floating_point():
+        loss = binary_cross_entropy_with_logits(positives, torch.ones_like(positives))
+        if math.isfinite(loss.item()):
+            return loss
+    labelled = Bags("positives", as_bits("positives", positives, bag_dims=0))
+    return _count_loss(labelled, labelled.sizes, labelled.sizes, "mean")
 
 
 def entropy_loss(
@@ -240,7 +254,7 @@ def _bags(
 def _shares(bags: Bags, name: str, values: Shares) -> Array:
     shares = bags.each(name, values)
     bags.refuse(
-        ~((shares >= 0) & (shares <= 1)),
+        outside_unit_interval(shares),
         f"{name} must lie from 0 to 1, but is NaN or outside",
         "Divide a count by the bag's size or a percentage by 100, and write a negative label as 0.",
     )
@@ -264,20 +278,16 @@ def _count_loss(bags: Bags, low: Array, high: Array, reduction: Reduction) -> Te
 
 
 def _kl_from_binomial(bags: Bags, shares: Array) -> Tensor:
-    for end in (bags.sizes * (shares == 1), bags.sizes * (shares > 0)):
-        bags.refuse_impossible(end, end)
-    divergences = []
-    for bits, present, rows, _ in bags.pieces:
-        law = log_law(bits, present)
-        n, p = (torch.from_numpy(x[rows, None].astype(float)) for x in (bags.sizes, shares))
-        k = torch.arange(law.shape[1], dtype=torch.float64, device="cpu")
-        target = log_choose(n, k) + k.xlogy(p) + torch.special.xlog1py((n - k).clamp(min=0), -p)
-        divergences.append((target.exp() * (target - law).masked_fill(target.isinf(), 0)).sum(1))
-    return bags.join_bags(divergences)
+    if bags.has_certain_bits:
+        for end in (bags.sizes * (shares == 1), bags.sizes * (shares > 0)):
+            bags.refuse_impossible(end, end)
+    return bags.join_bags(
+        kl_from_binomial(bits, kept, shares[rows]) for bits, kept, rows, _ in bags.pieces
+    )
 
 
 def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
     check_reduction(reduction)
-    if reduction == "none":
+    if reduction == "none" or not losses.ndim:
         return losses
     return losses.mean() if reduction == "mean" and losses.numel() else losses.sum()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..native.lanes import load, store
-from ..native.routines import allocate, jit, kernel, next_uniform
+from ..native.routines import allocate, has_nan, jit, kernel, next_uniform
 from ..plan import Array
 from . import passes
 from .passes import Arrays, Workspace
@@ -45,7 +45,7 @@ def sweep(
     least = 0.0
     for start in range(0, len(logits), width):
         rows = slice(start, start + width)
-        if _has_nan(logits[rows]):
+        if has_nan(logits[rows]):
             return np.nan
         _evaluate(circuit, slots, logits[rows], evidence[rows], work)
         for lane in range(len(logits[rows])):
@@ -62,15 +62,6 @@ def sweep(
                 passes.normalise_flows(circuit[0], variables, flow)
             passes.scatter(flow, slots, out[rows])
     return least
-
-
-@jit
-def _has_nan(rows: Array) -> bool:
-    found = False
-    for row in range(rows.shape[0]):
-        for column in range(rows.shape[1]):
-            found |= np.isnan(rows[row, column])
-    return found
 
 
 @kernel

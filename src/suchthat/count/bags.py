@@ -78,7 +78,6 @@ class Bags:
 
     Attributes:
         sizes: How many bits each bag has.
-        least, most: The counts of ones that infinite logits leave within reach.
     """
 
     def __init__(
@@ -102,7 +101,8 @@ class Bags:
         self.sizes = np.empty(self.shape.numel(), np.int64)
         for _, kept, rows, _ in self.pieces:
             self.sizes[rows] = bits.variables.count if kept is None else kept.sum(1)
-        self.least, self.most = self._reach()
+        self._reach = self._find_reach()
+        self.has_certain_bits = self._reach is not None
 
     def _split(self, groups: Groups, present: Array | None) -> list[Piece]:
         parameter, is_probs = self.bits.parameter, self.bits.is_probs
@@ -120,30 +120,35 @@ class Bags:
             pieces.append(Piece(_bits(parameter[places], is_probs, 1), kept, rows.numpy(), places))
         return pieces
 
-    def _reach(self) -> tuple[Array, Array]:
+    def _find_reach(self) -> tuple[Array, Array] | None:
+        """The fewest and the most ones that each bag can have, if some bit is certain."""
         parameter = self.bits.parameter.detach()
         never, always = (0, 1) if self.bits.is_probs else (-math.inf, math.inf)
         least, most = parameter.aminmax() if parameter.numel() else (0.5, 0.5)
+        if never < float(least) <= float(most) < always:
+            return None
         counts = np.zeros((3, len(self.sizes)), np.int64)
-        if not never < float(least) <= float(most) < always:
-            for bits, present, rows, _ in self.pieces:
-                x = bits.columns(torch.float64).detach().numpy()
-                flags = np.stack([x == always, x == never, ~((never <= x) & (x <= always))])
-                counts[:, rows] = (flags if present is None else flags & present).sum(2)
-            self.refuse(
-                counts[2] > 0,
-                f"{self.name} has NaN, or a probability outside 0 to 1,",
-                "Look for a diverged network, or leave padding out with mask=.",
-            )
+        for bits, present, rows, _ in self.pieces:
+            x = bits.columns(torch.float64).detach().numpy()
+            flags = np.stack([x == always, x == never, ~((never <= x) & (x <= always))])
+            counts[:, rows] = (flags if present is None else flags & present).sum(2)
+        self.refuse(
+            counts[2] > 0,
+            f"{self.name} has NaN, or a probability outside 0 to 1,",
+            "Look for a diverged network, or leave padding out with mask=.",
+        )
         return counts[0], self.sizes - counts[1]
 
     def each(self, name: str, values: Any) -> Array:
         """A number for each bag, in float64, from anything that broadcasts to the bags' shape."""
         if isinstance(values, Tensor):
-            values = values.detach().to("cpu", torch.float64).numpy()
+            held = values.float() if values.dtype is torch.bfloat16 else values  # NumPy lacks it
+            values = held.cpu().numpy(force=True)
         values = np.asarray(values, np.float64)
         if values.shape == self.shape:
             return values.reshape(-1)
+        if not values.ndim:
+            return values.repeat(len(self.sizes))
         try:
             if 0 < values.ndim < len(self.shape) and self.bits.variables.count == 1:
                 raise ValueError  # a network's [..., n, 1] output, whose bags are an axis earlier
@@ -163,7 +168,9 @@ class Bags:
 
     def refuse_impossible(self, low: Array, high: Array) -> None:
         """Raise `UnsatisfiableError` if certain bits keep a bag's count out of its interval."""
-        if np.count_nonzero(bad := (low > self.most) | (high < self.least)):
+        if self._reach and np.count_nonzero(
+            bad := (low > self._reach[1]) | (high < self._reach[0])
+        ):
             rows = positions(np.flatnonzero(bad), self.shape)
             raise UnsatisfiableError(
                 f"The count has probability zero in {name_rows(rows)}, where {self.name} has too "
@@ -185,7 +192,8 @@ class Bags:
         if others:
             order = np.argsort(np.concatenate([piece.rows for piece in self.pieces]))
             joined = torch.cat([joined, *others])[torch.from_numpy(order)]
-        return joined.reshape(self.shape).to(self.bits.parameter)
+        joined = joined if joined.shape == self.shape else joined.reshape(self.shape)
+        return joined.to(self.bits.parameter)
 
     def join_bits(self, results: Iterable[Tensor]) -> Tensor:
         """One value for each bit, from the pieces', in the input's shape. Absent bits get zero."""

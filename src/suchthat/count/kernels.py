@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 from ..native.lanes import if_equal, larger, load, load_column, store, store_column
-from ..native.routines import jit, kernel, next_uniform
+from ..native.routines import has_nan, jit, kernel, next_uniform
 from ..plan import Array
+from .ends import none_or_some
 from .tilting import WIDTH, Bits, anchor, log_ratios, radius, tilt
 from .tree import Tree, grow, multiply_downward, multiply_upward, total
 
@@ -32,17 +33,22 @@ def sweep(
     out: Array,
     relative: bool,
     floor: float,
-) -> None:
+) -> int:
     """Write log P(C), and the marginals if `out` has columns, less the priors if `relative`.
 
-    Above `NEARLY_CERTAIN`, log P(C) and its gradient may be zeros, which the caller must replace.
-    Below `floor`, a row may count as impossible.
+    Returns how many rows are above `NEARLY_CERTAIN` with values that the caller must replace, or
+    -1 if a logit is NaN. Below `floor`, a row may count as impossible.
     """
-    step = _block_size(logits)
+    if has_nan(logits):
+        return -1
+    step, unfinished = _block_size(logits), 0
+    closed = relative or not out.shape[1]
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
+        if closed and none_or_some(logits[rows], low[rows], high[rows], log_prob[rows], out[rows]):
+            continue
         bits = tilt(logits[rows], low[rows], high[rows])
-        dropped = _drop_certain(bits) if relative or not out.shape[1] else 0
+        dropped = _drop_certain(bits) if closed else 0
         ratios, block = log_ratios(bits), out[rows]
         for lane in range(WIDTH):
             if ratios[lane] < floor:  # log P(C) is at most the ratio
@@ -53,6 +59,7 @@ def sweep(
             log_prob[start + lane] = ratios[lane] + math.log(mass) if mass else -np.inf
             if dropped >> lane & 1:
                 log_prob[start + lane] = 0.0
+            unfinished += log_prob[start + lane] > NEARLY_CERTAIN
         if out.shape[1]:
             multiply_downward(tree.windows, tree.outside, tree.outside, tree.inside)
         for bit in range(out.shape[1]):
@@ -62,6 +69,7 @@ def sweep(
             if relative:  # in this form, a nearly certain bit keeps its digits
                 one = one * load(bits.prior, 2 * bit) - zero * load(bits.prior, 2 * bit + 1)
             store_column(block, bit, one / both)
+    return unfinished
 
 
 @jit

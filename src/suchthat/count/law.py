@@ -18,7 +18,7 @@ from ..native.routines import jit, kernel
 from ..native.threads import share
 from ..plan import Array
 
-__all__ = ["log_law"]
+__all__ = ["kl_from_binomial", "log_law"]
 
 _NEGLIGIBLE = 45.0  # nats below a sum's largest term
 _NEARLY_ZERO = 1e-300
@@ -58,9 +58,42 @@ class _LogLaw(Function):
         return torch.from_numpy(gradient)
 
 
+def kl_from_binomial(bits: Discrete, present: Array | None, shares: Array) -> Tensor:
+    """KL(Binomial(n, share) ‖ the law of y.sum()) for each row's n present bits, on the CPU."""
+    working = (
+        torch.float32
+        if bits.parameter.dtype is torch.float32 and not bits.is_probs
+        else torch.float64
+    )
+    return _Divergence.apply(bits.logits(working), present, shares)
+
+
+class _Divergence(Function):
+    """One kernel call gives the value and the gradient, which halves the work of `log_law`."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, present: Array | None, shares: Array) -> Tensor:
+        plain = np.ascontiguousarray(logits.numpy(), np.float64)
+        kept = np.ones(plain.shape, bool) if present is None else np.ascontiguousarray(present)
+        divergence, gradient = np.empty(len(plain)), np.zeros(plain.shape)
+        arrays = [plain, kept, np.array(shares), divergence, gradient]
+        share(_divergence, (), arrays, (), _cost(plain.shape[1]))
+        dtype = logits.numpy().dtype
+        ctx.gradient = torch.from_numpy(gradient.astype(dtype))
+        return torch.from_numpy(divergence.astype(dtype))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        return upstream.unsqueeze(1) * ctx.gradient, None, None
+
+
+def _cost(size: int) -> int:
+    return int(256 * size**1.5)
+
+
 def _run(compiled: Any, pairs: Tensor, *arrays: Array) -> None:
-    cost = int(256 * pairs.shape[1] ** 1.5)
-    share(compiled, (), [np.ascontiguousarray(pairs.numpy()), *arrays], (), cost)
+    share(compiled, (), [np.ascontiguousarray(pairs.numpy()), *arrays], (), _cost(pairs.shape[1]))
 
 
 @kernel
@@ -76,25 +109,56 @@ def _forward(pairs: Array, law: Array) -> None:
 def _backward(pairs: Array, upstream: Array, out: Array) -> None:
     for row in range(len(pairs)):
         free, forced, nodes = _grow(pairs[row])
-        slopes = [np.zeros(len(node)) for node in nodes]
-        for count in range(len(nodes[-1])):
-            slopes[-1][count] = upstream[row, forced + count]
-        for pair in range(len(free) - 2, -1, -1):
-            left, right, parent = nodes[2 * pair], nodes[2 * pair + 1], nodes[len(free) + pair]
-            to_left, to_right, slope = (
-                slopes[2 * pair],
-                slopes[2 * pair + 1],
-                slopes[len(free) + pair],
+        _pull_back(free, nodes, upstream[row, forced:], out[row])
+
+
+@kernel
+def _divergence(logits: Array, present: Array, shares: Array, out: Array, gradient: Array) -> None:
+    pairs, slopes = np.empty((logits.shape[1], 2)), np.zeros((logits.shape[1], 2))
+    weights = np.empty(logits.shape[1] + 1)
+    for row in range(len(logits)):
+        size, share = 0, shares[row]
+        for bit in range(len(pairs)):
+            logit = logits[row, bit] if present[row, bit] else -np.inf
+            shift = math.log1p(math.exp(-abs(logit)))
+            pairs[bit, 0], pairs[bit, 1] = min(-logit, 0.0) - shift, min(logit, 0.0) - shift
+            size += present[row, bit]
+        free, forced, nodes = _grow(pairs)
+        out[row] = 0.0
+        for place, log_prob in enumerate(nodes[-1]):
+            ones, zeros = forced + place, size - forced - place
+            target = math.lgamma(size + 1.0) - math.lgamma(ones + 1.0) - math.lgamma(zeros + 1.0)
+            target += ones * np.log(share) if ones else 0.0
+            target += zeros * np.log1p(-share) if zeros else 0.0
+            weights[place] = -math.exp(target)
+            out[row] += math.exp(target) * (target - log_prob) if target > -np.inf else 0.0
+        _pull_back(free, nodes, weights, slopes)
+        for bit in free:
+            gain, loss = (
+                slopes[bit, 1] * math.exp(pairs[bit, 0]),
+                slopes[bit, 0] * math.exp(pairs[bit, 1]),
             )
-            peak = 0
-            for count in range(len(parent)):
-                first, peak, last = _band(left, right, count, peak)
-                for i in range(first, last + 1):
-                    part = slope[count] * _share(left[i] + right[count - i], parent[count])
-                    to_left[i] += part
-                    to_right[count - i] += part
-        for leaf, bit in enumerate(free):
-            out[row, bit, 0], out[row, bit, 1] = slopes[leaf][0], slopes[leaf][1]
+            gradient[row, bit] = gain - loss
+
+
+@jit
+def _pull_back(free: list[int], nodes: list[Array], upstream: Array, out: Array) -> None:
+    """From the slopes of the root's log-probabilities to those of the uncertain bits'."""
+    slopes = [np.zeros(len(node)) for node in nodes]
+    for count in range(len(nodes[-1])):
+        slopes[-1][count] = upstream[count]
+    for pair in range(len(free) - 2, -1, -1):
+        left, right, parent = nodes[2 * pair], nodes[2 * pair + 1], nodes[len(free) + pair]
+        to_left, to_right, slope = slopes[2 * pair], slopes[2 * pair + 1], slopes[len(free) + pair]
+        peak = 0
+        for count in range(len(parent)):
+            first, peak, last = _band(left, right, count, peak)
+            for i in range(first, last + 1):
+                part = slope[count] * _share(left[i] + right[count - i], parent[count])
+                to_left[i] += part
+                to_right[count - i] += part
+    for leaf, bit in enumerate(free):
+        out[bit, 0], out[bit, 1] = slopes[leaf][0], slopes[leaf][1]
 
 
 @jit

@@ -36,9 +36,10 @@ class CountPlan:
         self.present = None if present is None or present.all() else present.copy()
 
     def sweep(self, logits: Array, derivative: bool, relative: bool = False) -> tuple[Array, Array]:
-        prepared = self._prepared(logits)
-        log_prob, out = self._sweep(prepared, derivative, relative, -np.inf)
-        if len(rows := (log_prob > kernels.NEARLY_CERTAIN).nonzero()[0]):
+        prepared = self._padded(logits, -np.inf)
+        log_prob, out, unfinished = self._sweep(prepared, derivative, relative, -np.inf)
+        if unfinished:
+            rows = np.flatnonzero(log_prob > kernels.NEARLY_CERTAIN)
             log_prob[rows], gradient = self.take(rows)._by_complement(
                 prepared[rows], derivative and relative
             )
@@ -48,10 +49,12 @@ class CountPlan:
 
     def _sweep(
         self, logits: Array, derivative: bool, relative: bool, floor: float
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, int]:
         log_prob, out = np.empty(self.rows), np.empty((self.rows, self.variables * derivative))
-        self._run(kernels.sweep, logits, [log_prob, out], relative, floor)
-        return log_prob, out
+        unfinished = self._run(kernels.sweep, logits, [log_prob, out], relative, floor)
+        if -1 in unfinished:
+            raise FloatingPointError
+        return log_prob, out, sum(unfinished)
 
     def _by_complement(self, logits: Array, derivative: bool) -> tuple[Array, Array]:
         """log P(C) and its gradient, from the two tails outside each interval."""
@@ -61,7 +64,7 @@ class CountPlan:
         for low, high in ((np.zeros_like(below), below), (above, np.full_like(above, size))):
             if (low <= high).any():
                 plan = CountPlan(low, high, size)
-                log_tail, gradient = plan._sweep(logits, derivative, True, _UNDERFLOW)
+                log_tail, gradient, _ = plan._sweep(logits, derivative, True, _UNDERFLOW)
                 tail = np.exp(log_tail)
                 rest += tail
                 slope -= tail[:, None] * gradient
@@ -123,6 +126,6 @@ class CountPlan:
         arrays: list[Array],
         *options: float,
         walks: int = 0,
-    ) -> None:
+    ) -> list[Any]:
         cost = self.variables * (_COST_OF_A_BIT + 16 * walks)
-        share(kernel, (), [logits, self.low, self.high, *arrays], options, cost)
+        return share(kernel, (), [logits, self.low, self.high, *arrays], options, cost)

@@ -29,6 +29,7 @@ from ..plan import Array
 
 WIDTH = LINE_BYTES // 8
 _MODERATE = 64.0  # with larger logits, the search for a slope starts from a pivot among them
+_SAFE_RANGE = 150.0  # a short row whose every outcome is likelier than exp(-this) needs no slope
 _NEWTON_STEPS = 12  # bisection takes over after these
 
 
@@ -105,7 +106,8 @@ def _search(bits: Bits, extent: Array) -> None:
                 floor[lane], ceiling[lane] = -extent[lane] - reach, extent[lane] + reach
             gap = aim[lane] - mean[lane]
             near = abs(gap) <= 0.25 + 0.5 * math.sqrt(variance[lane])
-            if near or bits.low[lane] > bits.high[lane]:
+            safe = len(bits.logits) * (extent[lane] + 1) < _SAFE_RANGE and len(bits.logits) <= 64
+            if near or safe or bits.low[lane] > bits.high[lane]:
                 continue
             moved, shift = True, bits.shift[lane]
             if step == 0 and extent[lane] > _MODERATE:
@@ -150,16 +152,22 @@ def _weigh(bits: Bits) -> None:
     mean = variance = fill(bits.logits, 0.0)
     for bit in range(len(bits.logits)):
         logit = load(bits.logits, bit) - pivot + shift
-        factor, power = split_exp(bits.logits, smaller(0.0 - logit, logit))
-        odds = factor * power_of_two(power)
-        major = 1.0 / (1.0 + odds)
-        one = _if_positive(logit, major, odds * major)
-        store(bits.tilted, 2 * bit, _if_positive(logit, odds * major, major))
+        zero, one = probabilities(bits.logits, logit)
+        store(bits.tilted, 2 * bit, zero)
         store(bits.tilted, 2 * bit + 1, one)
         mean += one
-        variance += odds * major * major
+        variance += zero * one
     store(bits.mean, 0, mean)
     store(bits.variance, 0, variance)
+
+
+@njit(inline="always")
+def probabilities(like: Array, logit: Any) -> tuple[Any, Any]:
+    """That a bit is 0, and that it is 1, each to full relative precision."""
+    factor, power = split_exp(like, smaller(0.0 - logit, logit))
+    odds = factor * power_of_two(power)
+    major = 1.0 / (1.0 + odds)
+    return _if_positive(logit, odds * major, major), _if_positive(logit, major, odds * major)
 
 
 @njit(inline="always")

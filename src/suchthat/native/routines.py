@@ -30,6 +30,15 @@ def allocate(count: int, like: Array) -> Array:
     return memory[skip : skip + count * width].reshape(count, width)
 
 
+@jit
+def has_nan(rows: Array) -> bool:
+    found = False
+    for row in range(rows.shape[0]):
+        for column in range(rows.shape[1]):
+            found |= np.isnan(rows[row, column])
+    return found
+
+
 @njit(inline="always")
 def split_exp(like: Array, x: Any) -> tuple[Any, Any]:
     """`exp(x)` as a factor near one and a whole power of two."""
