@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-from ..native.lanes import if_equal, larger, load, load_column, store, store_column
+from ..native.lanes import if_equal, larger, load, load_column, store_column
 from ..native.routines import has_nan, jit, kernel, next_uniform
 from ..plan import Array
 from .ends import none_or_some
 from .tilting import WIDTH, Bits, anchor, log_ratios, radius, tilt
-from .tree import Tree, grow, multiply_downward, multiply_upward, total
+from .tree import Tree, fill_outside, grow, total
 
 NEARLY_CERTAIN = -0.01  # a larger log P(C) takes its digits from the complement
 
@@ -53,7 +53,7 @@ def sweep(
         for lane in range(WIDTH):
             if ratios[lane] < floor:  # log P(C) is at most the ratio
                 bits.low[lane], bits.high[lane] = 1, 0
-        tree = grow(bits, 0)
+        tree = grow(bits)
         for lane in range(len(block)):
             mass = total(tree, lane)
             log_prob[start + lane] = ratios[lane] + math.log(mass) if mass else -np.inf
@@ -61,7 +61,7 @@ def sweep(
                 log_prob[start + lane] = 0.0
             unfinished += log_prob[start + lane] > NEARLY_CERTAIN
         if out.shape[1]:
-            multiply_downward(tree.windows, tree.outside, tree.outside, tree.inside)
+            fill_outside(tree)
         for bit in range(out.shape[1]):
             zero = load(tree.inside, 2 * bit) * load(tree.outside, 2 * bit)
             one = load(tree.inside, 2 * bit + 1) * load(tree.outside, 2 * bit + 1)
@@ -97,16 +97,9 @@ def covariance(
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
         bits, direction, block = tilt(logits[rows], low[rows], high[rows]), vector[rows], out[rows]
-        windows, inside, outside, spare = grow(bits, 2)
-        d_inside, d_outside = spare[: len(inside)], spare[len(inside) :]
-        for bit in range(out.shape[1]):
-            change = load(inside, 2 * bit) * load(inside, 2 * bit + 1) * load_column(direction, bit)
-            store(d_inside, 2 * bit, 0.0 - change)
-            store(d_inside, 2 * bit + 1, change)
-        multiply_upward(windows, d_inside, d_inside, inside, True)
-        multiply_downward(windows, outside, outside, inside)
-        multiply_downward(windows, d_outside, outside, d_inside)
-        multiply_downward(windows, d_outside, d_outside, inside)
+        tree = grow(bits, direction)
+        fill_outside(tree)
+        inside, outside, d_outside = tree.inside, tree.outside, tree.d_outside
         for bit in range(out.shape[1]):
             q, p = load(inside, 2 * bit), load(inside, 2 * bit + 1)
             zero, one = load(outside, 2 * bit), load(outside, 2 * bit + 1)
@@ -125,7 +118,7 @@ def sample(logits: Array, low: Array, high: Array, seeds: Array, out: Array) -> 
     counts = np.empty(2 * size, np.int64)
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
-        tree = grow(tilt(logits[rows], low[rows], high[rows]), 0)
+        tree = grow(tilt(logits[rows], low[rows], high[rows]))
         for lane in range(len(logits[rows])):
             state, mass = np.uint64(seeds[start + lane]), total(tree, lane)
             for draw in range(out.shape[1]):
@@ -137,7 +130,7 @@ def sample(logits: Array, low: Array, high: Array, seeds: Array, out: Array) -> 
 @jit
 def _descend(tree: Tree, lane: int, mass: float, state: np.uint64, counts: Array) -> np.uint64:
     """Draw the root's count, then split each node's between its children. Returns the new state."""
-    windows, inside, outside, _ = tree
+    windows, inside, outside = tree.windows, tree.inside, tree.outside
     state, uniform = next_uniform(state)
     remaining, counts[1] = uniform * mass, 0
     for count in range(windows[1, 0], windows[1, 1] + 1):

@@ -13,9 +13,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from ..native.lanes import load, multiply_add, store
+from ..native.lanes import load, load_column, multiply_add, store
 from ..native.routines import allocate, jit
 from ..plan import Array
 from .tilting import WIDTH, Bits, anchor, radius
@@ -28,20 +27,30 @@ class Tree(NamedTuple):
     windows: Array  # for each node: its first count, its last, and the line that 0 would have
     inside: Array
     outside: Array
-    spare: Array  # further layers of zeros
+    d_inside: Array  # the layers' derivatives along a direction of the logits, or empty
+    d_outside: Array
 
 
 @jit
-def grow(bits: Bits, spare_layers: int) -> Tree:
+def grow(bits: Bits, direction: Array | None = None) -> Tree:
     """Compute the inside layer, and the root's outside, which undoes the tilt in the interval."""
     windows, lines = _lay_out(bits)
-    memory = allocate((2 + spare_layers) * lines, bits.logits)  # one piece, which malloc reuses
+    memory = allocate((2 if direction is None else 4) * lines, bits.logits)  # malloc reuses one
     for line in range(len(memory)):
         store(memory, line, 0.0)
-    tree = Tree(windows, memory[:lines], memory[lines : 2 * lines], memory[2 * lines :])
+    tree = Tree(
+        windows, memory[:lines], memory[lines : 2 * lines],
+        memory[2 * lines : 3 * lines], memory[3 * lines :],
+    )  # fmt: skip
     for line in range(len(bits.tilted)):
         store(tree.inside, line, load(bits.tilted, line))
-    multiply_upward(windows, tree.inside, tree.inside, tree.inside, False)
+    if direction is not None:
+        for bit in range(direction.shape[1]):
+            variance = load(bits.tilted, 2 * bit) * load(bits.tilted, 2 * bit + 1)
+            change = variance * load_column(direction, bit)
+            store(tree.d_inside, 2 * bit, 0.0 - change)
+            store(tree.d_inside, 2 * bit + 1, change)
+    _multiply(tree, True)
     first, last, base = windows[1, 0], windows[1, 1], windows[1, 2]
     for lane in range(WIDTH):
         slope, end = anchor(bits, lane)
@@ -92,32 +101,37 @@ def _typical_counts(bits: Bits, node: int) -> tuple[int, int]:
 
 
 @jit
-def multiply_upward(windows: Array, out: Array, a: Array, b: Array, both_ways: bool) -> None:
-    """Add to each node the product of its children in `a` and `b`, and perhaps in `b` and `a`."""
-    for node in range(len(windows) // 2 - 1, 0, -1):
-        for left in range(2 * node, 2 * node + 1 + both_ways):
-            _add_product(windows, out, node, a, left, b, left ^ 1, -1)
+def fill_outside(tree: Tree) -> None:
+    """Give each node its parent's outside, summed over its sibling's inside."""
+    _multiply(tree, False)
 
 
 @jit
-def multiply_downward(windows: Array, out: Array, outside: Array, inside: Array) -> None:
-    """Add to each node its parent's `outside`, summed over its sibling's `inside`."""
-    for node in range(2, len(windows)):
-        _add_product(windows, out, node, outside, node // 2, inside, node ^ 1, 1)
-
-
-@njit(inline="always")
-def _add_product(
-    windows: Array, out: Array, target: int, a: Array, source: int, b: Array, other: int, sign: int
-) -> None:
-    """`out[target][i] += a[source][i + sign * j] * b[other][j]`, for all `i` and `j` in windows."""
-    first, last, base = windows[target, 0], windows[target, 1], windows[target, 2]
-    least, most, origin = windows[source, 0], windows[source, 1], windows[source, 2]
-    for j in range(windows[other, 0], windows[other, 1] + 1):
-        factor, offset = load(b, windows[other, 2] + j), sign * j
-        for i in range(max(first, least - offset), min(last, most - offset) + 1):
-            total = multiply_add(load(a, origin + offset + i), factor, load(out, base + i))
-            store(out, base + i, total)
+def _multiply(tree: Tree, upward: bool) -> None:
+    """Fill a layer and any derivatives: `node[i] += source[i + sign * j] * inside[other][j]`."""
+    windows, inside, outside, d_inside, d_outside = tree
+    if upward:
+        layer, d_layer, sign, start, stop = inside, d_inside, -1, len(windows) // 2 - 1, 0
+    else:
+        layer, d_layer, sign, start, stop = outside, d_outside, 1, 2, len(windows)
+    for node in range(start, stop, sign):
+        source, other = (2 * node, 2 * node + 1) if upward else (node // 2, node ^ 1)
+        first, last, base = windows[node, 0], windows[node, 1], windows[node, 2]
+        least, most, origin = windows[source, 0], windows[source, 1], windows[source, 2]
+        for j in range(windows[other, 0], windows[other, 1] + 1):
+            line, offset = windows[other, 2] + j, sign * j
+            factor, gap = load(inside, line), origin + offset - base
+            begin, end = base + max(first, least - offset), base + min(last, most - offset) + 1
+            if len(d_layer):
+                d_factor = load(d_inside, line)
+                for i in range(begin, end):
+                    term = load(layer, i + gap)
+                    store(layer, i, multiply_add(term, factor, load(layer, i)))
+                    change = multiply_add(term, d_factor, load(d_layer, i))
+                    store(d_layer, i, multiply_add(load(d_layer, i + gap), factor, change))
+            else:
+                for i in range(begin, end):
+                    store(layer, i, multiply_add(load(layer, i + gap), factor, load(layer, i)))
 
 
 @jit
