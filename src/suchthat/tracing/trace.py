@@ -105,4 +105,4 @@ def verdict(result: Any) -> Tensor:
             f"A predicate must return a bool or a tensor, but this one returned "
             f"{type(result).__name__}. {advice}"
         )
-    return torch.as_tensor(result).bool().all()
+    return torch.as_tensor(result.item() if isinstance(result, np.generic) else result).bool().all()
