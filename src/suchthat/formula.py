@@ -16,6 +16,7 @@ from .budget import Meter
 from .errors import TooComplexError, UnsupportedError
 
 __all__ = [
+    "COMPARISONS",
     "Formula",
     "Node",
     "Op",
@@ -576,3 +577,13 @@ class Formula:
         for condition, value in reversed(options[:-1]):
             result = self.if_(condition, value, result)
         return result
+
+
+COMPARISONS: dict[str, Callable[[Formula, Node, Node], Node]] = {
+    "eq": lambda f, a, b: f.equal(a, b),
+    "ne": lambda f, a, b: f.not_(f.equal(a, b)),
+    "lt": lambda f, a, b: f.less(a, b),
+    "le": lambda f, a, b: f.at_most(a, b),
+    "gt": lambda f, a, b: f.less(b, a),
+    "ge": lambda f, a, b: f.at_most(b, a),
+}

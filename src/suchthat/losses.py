@@ -19,11 +19,12 @@ from .batches.ragged import assign_masks, spread
 from .count.bags import Bags, Instances, as_bits, check_mask
 from .count.law import kl_from_binomial
 from .count.shares import counts_within, outside_unit_interval
-from .discrete.argument import Discrete, base_of, declared_batch_dims
+from .discrete.argument import Discrete, declared_batch_dims
 from .errors import name_rows, positions
 from .plan import Array
 from .queries import DiscreteQueries
 from .semantic_loss import Reduction, check_reduction
+from .values import base_of
 
 __all__ = [
     "entropy_loss",
@@ -278,7 +279,7 @@ def _count_loss(bags: Bags, low: Array, high: Array, reduction: Reduction) -> Te
 
 
 def _kl_from_binomial(bags: Bags, shares: Array) -> Tensor:
-    if bags.has_certain_bits:
+    if bags.reach:
         for end in (bags.sizes * (shares == 1), bags.sizes * (shares > 0)):
             bags.refuse_impossible(end, end)
     return bags.join_bags(

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .count.bags import Bags, as_bits, log_choose
+from .count.bags import Bags, as_bits
 from .discrete.conditioned import Conditioned
 from .plan import Array
+from .values import non_negative
 
 __all__ = ["KSubset"]
 
@@ -82,9 +83,8 @@ class KSubset(nn.Module):
         # The two terms nearly cancel at the start of training, so they meet in float64.
         bags, counts = self._rows(given.to("cpu", torch.float64), k, mask, index)
         entropy = bags.join_bags(q.entropy() for q in _subsets(bags, counts))
-        ways = log_choose(*(torch.from_numpy(x.astype(float)) for x in (bags.sizes, counts)))
-        divergence = ways.reshape(bags.shape) - entropy
-        return (divergence - divergence.detach().clamp(max=0)).to(given)
+        ways = _log_choose(*(torch.from_numpy(x.astype(float)) for x in (bags.sizes, counts)))
+        return non_negative(ways.reshape(bags.shape) - entropy).to(given)
 
     def _rows(
         self, logits: Tensor, k: int | Tensor | None, mask: Tensor | None, index: Tensor | None
@@ -100,6 +100,10 @@ class KSubset(nn.Module):
             "Where rows differ in length, pass k=mask.sum(-1).clamp(max=k).",
         )
         return bags, counts
+
+
+def _log_choose(n: Tensor, k: Tensor) -> Tensor:
+    return (n + 1).lgamma() - (k + 1).lgamma() - (n - k + 1).lgamma()
 
 
 def _subsets(bags: Bags, counts: Array) -> Iterator[Conditioned]:

@@ -1,4 +1,4 @@
-"""What every conditioned distribution does with the values that it takes and returns."""
+"""What every engine does with the distributions and values that it takes and returns."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import Distribution, Independent, constraints
 
-__all__ = ["Solutions", "Values", "leading_shape", "pack", "unpack"]
+__all__ = ["Solutions", "Values", "base_of", "leading_shape", "non_negative", "pack", "unpack"]
 
 Values = Any  # a tensor, or with several random arguments a tuple of them
 
@@ -23,6 +23,18 @@ class Solutions(constraints.Constraint):
     def check(self, value: Values) -> Tensor:
         with torch.no_grad():
             return self.distribution.log_prob(value) > -math.inf
+
+
+def base_of(distribution: Any) -> Any:
+    """A distribution without the `Independent` around it."""
+    while isinstance(distribution, Independent):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def non_negative(value: Tensor) -> Tensor:
+    """Remove a rounding error below zero, and keep the gradient."""
+    return value - value.detach().clamp(max=0)
 
 
 def pack(values: Iterable[Tensor]) -> Values:

@@ -8,12 +8,13 @@ from typing import Any
 from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, Normal
 
-from ..discrete.argument import Discrete, base_of, declared_batch_dims
+from ..discrete.argument import Discrete, declared_batch_dims
 from ..errors import name_rows, positions
+from ..values import base_of
 from ..variables import Variables, variables
 from .ragged import Mask, assign_masks, spread
 
-__all__ = ["Arguments", "Batch", "Parameters", "positions"]
+__all__ = ["Arguments", "Batch", "Parameters"]
 
 
 @dataclass(slots=True)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, Normal
 
-from ..discrete.argument import Discrete, base_of
+from ..discrete.argument import Discrete
 from ..errors import name_rows
+from ..values import base_of
 from .arguments import Arguments, Batch, require_random
 from .groups import Bucket, Groups
 

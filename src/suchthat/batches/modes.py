@@ -53,7 +53,7 @@ class Strict(TorchFunctionMode):
         if name == "invert":
             check_inversion(args[0].dtype)
         if self.large and (name == "long" or name in _ON_INTEGERS):
-            floats = [x for x in args if isinstance(x, Tensor) and x.is_floating_point()]
+            floats = [x for x in args if _is_float(x)]
             if len(floats) == 1 and all(isinstance(x, Tensor) for x in args):
                 check_integer_precision(" or ".join(self.large), floats[0])
         return function(*args, **kwargs or {})
@@ -83,8 +83,7 @@ class Batchable(TorchFunctionMode):
         if _in_place(function):
             raise NotImplementedError
         result = function(*args, **kwargs or {})
-        rounds = isinstance(result, Tensor) and result.is_floating_point()
-        if self.exact and rounds and _name(function) != "getitem":
+        if self.exact and _is_float(result) and _name(function) != "getitem":
             raise NotImplementedError
         return result
 

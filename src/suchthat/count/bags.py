@@ -17,7 +17,7 @@ from ..plan import Array
 from ..variables import variables
 from .plan import CountPlan
 
-__all__ = ["Bags", "Instances", "Piece", "as_bits", "check_mask", "log_choose"]
+__all__ = ["Bags", "Instances", "Piece", "as_bits", "check_mask"]
 
 Instances = Tensor | Distribution
 
@@ -56,11 +56,6 @@ def check_mask(mask: Tensor, shape: Sequence[int]) -> Tensor:
         ) from None
 
 
-def log_choose(n: Tensor, k: Tensor) -> Tensor:
-    """The logarithm of the binomial coefficient, which is `-inf` for a whole `k` above `n`."""
-    return (n + 1).lgamma() - (k + 1).lgamma() - (n - k + 1).lgamma()
-
-
 class Piece(NamedTuple):
     """Some bags, padded to one length, and with `index=` where their entries lie."""
 
@@ -78,6 +73,7 @@ class Bags:
 
     Attributes:
         sizes: How many bits each bag has.
+        reach: The fewest and the most ones that each bag can have, if some bit is certain.
     """
 
     def __init__(
@@ -101,8 +97,7 @@ class Bags:
         self.sizes = np.empty(self.shape.numel(), np.int64)
         for _, kept, rows, _ in self.pieces:
             self.sizes[rows] = bits.variables.count if kept is None else kept.sum(1)
-        self._reach = self._find_reach()
-        self.has_certain_bits = self._reach is not None
+        self.reach = self._find_reach()
 
     def _split(self, groups: Groups, present: Array | None) -> list[Piece]:
         parameter, is_probs = self.bits.parameter, self.bits.is_probs
@@ -121,7 +116,6 @@ class Bags:
         return pieces
 
     def _find_reach(self) -> tuple[Array, Array] | None:
-        """The fewest and the most ones that each bag can have, if some bit is certain."""
         parameter = self.bits.parameter.detach()
         never, always = (0, 1) if self.bits.is_probs else (-math.inf, math.inf)
         least, most = parameter.aminmax() if parameter.numel() else (0.5, 0.5)
@@ -168,9 +162,7 @@ class Bags:
 
     def refuse_impossible(self, low: Array, high: Array) -> None:
         """Raise `UnsatisfiableError` if certain bits keep a bag's count out of its interval."""
-        if self._reach and np.count_nonzero(
-            bad := (low > self._reach[1]) | (high < self._reach[0])
-        ):
+        if self.reach and np.count_nonzero(bad := (low > self.reach[1]) | (high < self.reach[0])):
             rows = positions(np.flatnonzero(bad), self.shape)
             raise UnsatisfiableError(
                 f"The count has probability zero in {name_rows(rows)}, where {self.name} has too "

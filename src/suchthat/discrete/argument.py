@@ -10,16 +10,10 @@ from torch.distributions import Bernoulli, Categorical, Distribution, Independen
 from torch.distributions.utils import probs_to_logits
 from torch.nn.functional import logsigmoid
 
+from ..values import base_of
 from ..variables import Variables, variables
 
 __all__ = ["Discrete", "declared_batch_dims"]
-
-
-def base_of(distribution: Any) -> Any:
-    """A distribution without the `Independent` around it."""
-    while isinstance(distribution, Independent):
-        distribution = distribution.base_dist
-    return distribution
 
 
 def declared_batch_dims(distribution: Distribution) -> int | None:

@@ -18,7 +18,7 @@ from torch.distributions import (
     register_kl,
 )
 
-from ..values import Solutions, Values, leading_shape, pack, unpack
+from ..values import Solutions, Values, leading_shape, non_negative, pack, unpack
 from .argument import Discrete
 from .posterior import Posterior
 
@@ -236,7 +236,7 @@ class Conditioned(Distribution):
         """H(y | C) = log P(C) - E[log p(y) | C], in nats."""
         expected = self._expectation(self._tables(self._arguments))
         entropy = self._log_normaliser() - expected
-        return self._posterior.deliver(_non_negative(entropy), self.batch_shape)
+        return self._posterior.deliver(non_negative(entropy), self.batch_shape)
 
     def _expectation(self, tables: Iterable[Tensor]) -> Tensor:
         """The expected sum of the tables' finite entries."""
@@ -262,7 +262,7 @@ class Conditioned(Distribution):
         tables = list(self._tables(others))
         gaps = (a - b for a, b in zip(self._tables(self._arguments), tables, strict=True))
         divergence = self._expectation(gaps) - self._log_normaliser() + log_normaliser
-        divergence = _non_negative(divergence).masked_fill(self._reaches(tables), math.inf)
+        divergence = non_negative(divergence).masked_fill(self._reaches(tables), math.inf)
         return self._posterior.deliver(divergence, self.batch_shape)
 
     def _reaches(self, tables: Sequence[Tensor]) -> Tensor:
@@ -282,11 +282,6 @@ class Conditioned(Distribution):
             for block, index in zip(ruled_out, chosen, strict=True)
         ]
         return torch.cat(hits, 1).any(1)
-
-
-def _non_negative(value: Tensor) -> Tensor:
-    """Remove a rounding error below zero, and keep the gradient."""
-    return value - value.detach().clamp(max=0)
 
 
 def _common_batch(p: Conditioned, shape: Sequence[int]) -> Conditioned:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Independent, MultivariateNormal, Normal
+from torch.distributions import Distribution, MultivariateNormal, Normal
+
+from ..values import base_of
 
 __all__ = ["Real"]
 
@@ -27,9 +29,7 @@ class Real:
 
     @staticmethod
     def of(name: str, distribution: Distribution, batch_dims: int) -> "Real":
-        base = distribution
-        while isinstance(base, Independent):
-            base = base.base_dist
+        base = base_of(distribution)
         if not isinstance(base, Normal | MultivariateNormal):
             raise TypeError(
                 f"Argument {name!r} is a {type(base).__name__}, but must be a Normal or a "

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, Normal, constraints, register_kl
 
-from ..values import Solutions, Values, leading_shape, pack, unpack
+from ..values import Solutions, Values, leading_shape, non_negative, pack, unpack
 from .argument import Real
 from .factor import safe_sqrt
 from .product import Product
@@ -135,8 +135,7 @@ def _kl_conditioned(p: ConditionedGaussian, q: ConditionedGaussian) -> Tensor:
             "values and mask. Otherwise estimate it: "
             "z = p.rsample((n,)); (p.log_prob(z) - q.log_prob(z)).mean(0)."
         )
-    divergence = p._cross_entropy(q) - p._cross_entropy(p)
-    return p._product.deliver(divergence - divergence.detach().clamp(max=0))
+    return p._product.deliver(non_negative(p._cross_entropy(q) - p._cross_entropy(p)))
 
 
 @register_kl(ConditionedGaussian, Normal)

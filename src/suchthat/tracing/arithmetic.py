@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from ..formula import Formula, Node, flatten, gcd
+from ..formula import COMPARISONS, Formula, Node, flatten, gcd
 from .floats import INFINITY, NAN, holds_exactly
 from .reals import apply_real_rule
 
@@ -70,14 +70,6 @@ def _bitwise(rule: Callable[[Formula, Node, Node], Node]) -> Callable[..., Node 
     return lambda f, a, b: rule(f, a, b) if a.boolean and b.boolean else None
 
 
-COMPARISONS: dict[str, Callable[[Formula, Node, Node], Node]] = {
-    "eq": lambda f, a, b: f.equal(a, b),
-    "ne": lambda f, a, b: f.not_(f.equal(a, b)),
-    "lt": lambda f, a, b: f.less(a, b),
-    "le": lambda f, a, b: f.at_most(a, b),
-    "gt": lambda f, a, b: f.less(b, a),
-    "ge": lambda f, a, b: f.at_most(b, a),
-}
 # Their results are operands' own values or truths, so no type can round them.
 _SELECTIONS: dict[str, Callable[..., Node | None]] = {
     **COMPARISONS,

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import UnsupportedError
-from ..formula import Node
-from .arithmetic import COMPARISONS, apply_rule
+from ..formula import COMPARISONS, Node
+from .arithmetic import apply_rule
 from .floats import NAN, largest_whole
 from .run import Run
 from .tensors import Call, as_tensor, broadcast, cast, cast_node, derive, lift, stand_in, tabulate

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from ..errors import UnsupportedError
-from ..formula import Formula, Node, Op, flatten
+from ..formula import COMPARISONS, Formula, Node, Op, flatten
 from .floats import INFINITY, NAN
 
 
@@ -57,12 +57,7 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "abs": lambda f, a: f.largest(a, _negate(f, a)),
     "maximum": Formula.largest,
     "minimum": lambda f, a, b: _negate(f, f.largest(_negate(f, a), _negate(f, b))),
-    "eq": _compare(Formula.equal),
-    "ne": _compare(lambda f, a, b: f.not_(f.equal(a, b))),
-    "lt": _compare(Formula.less),
-    "le": _compare(Formula.at_most),
-    "gt": _compare(lambda f, a, b: f.less(b, a)),
-    "ge": _compare(lambda f, a, b: f.at_most(b, a)),
+    **{name: _compare(rule) for name, rule in COMPARISONS.items()},
 }
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from ..errors import UnsupportedError
-from ..formula import Node
-from .arithmetic import COMPARISONS, apply_rule, fits
+from ..formula import COMPARISONS, Node
+from .arithmetic import apply_rule, fits
 from .floats import decode, encode
 from .pointwise import INVERTED_INTEGER
 from .run import Run
