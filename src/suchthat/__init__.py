@@ -1,6 +1,6 @@
 """Learning and inference under constraints, in PyTorch."""
 
-from . import distributions, losses, nn
+from . import distributions, losses, nn, rules
 from .budget import Budget
 from .constraints import Constraint, constraint
 from .discrete.conditioned import Conditioned
@@ -21,4 +21,5 @@ __all__ = [
     "losses",
     "nn",
     "read",
+    "rules",
 ]

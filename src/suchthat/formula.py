@@ -52,6 +52,8 @@ class Op(IntEnum):
     LARGEST = auto()  # of real arguments
     ZERO = auto()  # whether a real argument is
     NONPOSITIVE = auto()  # likewise
+    PRODUCT = auto()  # of two real arguments
+    RULE = auto()  # a condition on its arguments that an engine builds directly
 
 
 class Node:
@@ -422,6 +424,13 @@ class Formula:
         """The maximum of real nodes."""
         args = (arg for node in nodes for arg in (node.args if node.op is Op.LARGEST else [node]))
         return self._make_real(Op.LARGEST, tuple(dict.fromkeys(args)))
+
+    def product(self, a: Node, b: Node) -> Node:
+        """The product of real nodes."""
+        return self._make_real(Op.PRODUCT, (a, b) if a.index <= b.index else (b, a))
+
+    def rule(self, args: Sequence[Node], rule: Hashable) -> Node:
+        return self._make(Op.RULE, tuple(args), rule)
 
     # Comparisons
 

@@ -8,7 +8,7 @@ from functools import cache
 from types import CodeType
 from typing import Any
 
-_LIBRARIES = frozenset({"torch", "numpy", "scipy", "pandas", "networkx", "_pytest"})
+_LIBRARIES = frozenset({"torch", "numpy", "scipy", "pandas", "networkx", "shapely", "_pytest"})
 
 
 @cache

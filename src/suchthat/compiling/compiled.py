@@ -12,13 +12,12 @@ import torch
 from torch import Tensor
 
 from ..budget import Meter
-from ..errors import UnsupportedError
 from ..formula import Formula, Node
 from ..tracing import NeedsValue, Replay, Trace, trace
 from .circuits import CircuitForm
 from .counts import recognise_count
-from .gaussians import GaussianForm, UnfitConjunct
 from .problem import Form, Problem
+from .reals import real_form
 from .verify import verify
 
 __all__ = ["Compiled", "compile_problem"]
@@ -91,16 +90,7 @@ def compile_problem(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
 def _choose_form(problem: Problem, traced: Trace) -> Form:
     random = problem.random.values()
     if problem.real:
-        try:
-            return GaussianForm(
-                traced.root, [v.real for v in random if v.real for _ in range(v.count)]
-            )
-        except UnfitConjunct as error:
-            if error.node and (
-                arguments := traced.observations.arguments_in(error.node, switches=True)
-            ):
-                raise NeedsValue(arguments) from None
-            raise UnsupportedError(*error.args) from None
+        return real_form(problem, traced)
     if all(variables.binary for variables in random):
         count = recognise_count(traced.root, sum(variables.count for variables in random))
         if count:

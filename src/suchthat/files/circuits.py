@@ -1,7 +1,6 @@
-"""Constraints that come from files."""
+"""Constraints over bits, from files that hold circuits."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,32 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .batches.arguments import Arguments
-from .circuit import Circuit
-from .circuit.plan import CircuitPlan
-from .circuit.sdd import read_sdd
-from .compiling.cache import Found
-from .compiling.circuits import CircuitForm
-from .compiling.problem import Form
-from .constraints import Constraint
-from .variables import Variables
+from ..batches.arguments import Arguments
+from ..circuit import Circuit
+from ..circuit.plan import CircuitPlan
+from ..circuit.sdd import read_sdd
+from ..compiling.cache import Found
+from ..compiling.circuits import CircuitForm
+from ..compiling.problem import Form
+from ..constraints import Constraint
+from ..variables import Variables
 
-__all__ = ["read"]
+__all__ = ["READERS"]
 
-_READERS = {".sdd": read_sdd}
-
-
-def read(path: str | os.PathLike[str]) -> Constraint:
-    """The constraint in a file, over one vector of bits, with variable i at index i - 1.
-
-    Args:
-        path: An `.sdd` file. A `.vtree` of the same name beside it gives the number of variables.
-            Without one, that is the highest that the diagram mentions.
-    """
-    path = Path(path)
-    if path.suffix.lower() not in _READERS:
-        raise ValueError(f"Cannot read {path}: the known kinds of file are {', '.join(_READERS)}.")
-    return _CircuitConstraint(_Accepts(_READERS[path.suffix.lower()](path), path.stem))
+READERS: dict[str, Callable[[Path], Constraint]] = {
+    ".sdd": lambda path: _CircuitConstraint(_Accepts(read_sdd(path), path.stem))
+}
 
 
 class _Accepts:

@@ -1,0 +1,1 @@
+"""Helpers to call inside a predicate, on plain or traced values."""
