@@ -1,11 +1,16 @@
 """Limits on the work of one compilation."""
 
+import copy
+import math
+import threading
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from .errors import TooComplexError
+from .progress import Progress
 
-__all__ = ["Budget", "Meter"]
+__all__ = ["Budget", "Clock", "Meter"]
 
 
 @dataclass(frozen=True)
@@ -26,23 +31,52 @@ class Budget:
             raise ValueError(f"A budget's seconds and nodes must be positive, but got {self}.")
 
 
+class Clock:
+    """Wall-clock time, less what numba spends on a kernel's first use. That is no rule's fault."""
+
+    _lock = threading.Lock()
+    _state: tuple[float, float] = (math.inf, 0.0)  # when it stopped, and how far it is behind
+
+    @classmethod
+    def now(cls) -> float:
+        stopped, behind = cls._state
+        return min(time.monotonic(), stopped) - behind
+
+    @classmethod
+    def run(cls, kernel: Any, *args: Any) -> Any:
+        """Call a kernel that has one signature."""
+        if not kernel.signatures:
+            with cls._lock:
+                stopped, behind = cls._state = time.monotonic(), cls._state[1]
+                try:
+                    kernel.compile(tuple(map(kernel.typeof_pyval, args)))
+                finally:
+                    cls._state = math.inf, behind + time.monotonic() - stopped
+        return kernel(*args)
+
+
 class Meter:
     """A budget being spent."""
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
-        self.deadline = time.monotonic() + budget.seconds
+        self.deadline = Clock.now() + budget.seconds
+        self._progress = Progress.current.get()
+        if self._progress:
+            self._progress.compilations += 1
 
     def check(self, nodes: int = 0) -> None:
         """Raise if the time is up, or if a structure of this many nodes is too large."""
         if nodes > self.budget.nodes:
             raise TooComplexError(f"it needs more than {self.budget.nodes:,} nodes")
-        if time.monotonic() > self.deadline:
+        left = self.deadline - Clock.now()
+        if left < 0:
             raise TooComplexError(f"it needs more than {self.budget.seconds:g} seconds")
+        if self._progress:
+            self._progress.update(nodes, left)
 
     def portion(self, share: float) -> "Meter":
         """A meter that runs out after a share of the time that is left."""
-        meter = Meter(self.budget)
-        now = time.monotonic()
+        meter, now = copy.copy(self), Clock.now()
         meter.deadline = now + share * (self.deadline - now)
         return meter

@@ -1,15 +1,32 @@
 """Assembling a circuit from the leaves up."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..plan import Array
 from .form import Circuit
 
 Edge = tuple[int, int]
 
+EDGES_A_NODE = 4  # edges that are only ever held in arrays take less of the budget
 _LONGEST_SPAN = 16
+
+
+class Block(NamedTuple):
+    """Many nodes at once. They are numbered after their inputs, and the last is the result.
+
+    Attributes:
+        inputs: Nodes of a builder.
+        lengths: How many edges each node has.
+    """
+
+    inputs: Sequence[int]
+    lengths: Array
+    left: Array
+    right: Array
 
 
 def _roundest(start: int, stop: int) -> int:
@@ -24,6 +41,9 @@ class CircuitBuilder:
     Args:
         sizes: The number of values of each variable, random variables first.
         random_variables: How many of the variables are random.
+
+    Attributes:
+        cost: What the nodes so far count for in a budget.
     """
 
     def __init__(self, sizes: Sequence[int], random_variables: int) -> None:
@@ -35,7 +55,8 @@ class CircuitBuilder:
         self._edges: list[tuple[Edge, ...]] = []
         self._spans: dict[tuple[int, int], int] = {}
         self._guards: dict[int, int] = {}
-        self.edges = 0
+        self._blocks: dict[int, Block] = {}
+        self.cost = 0
         self.zero = self._intern(())
 
     def sum(self, edges: Iterable[Edge]) -> int:
@@ -80,6 +101,13 @@ class CircuitBuilder:
             return self.one
         return self.among(variable, [range(self.sizes[variable])])
 
+    def graft(self, block: Block) -> int:
+        """The result of a block, as one node."""
+        self._edges.append(tuple((node, node) for node in block.inputs))
+        self._blocks[self.one + len(self._edges)] = block
+        self.cost += len(block.left) // EDGES_A_NODE
+        return self.one + len(self._edges)
+
     def finish(self, root: int) -> Circuit:
         """Lay out the nodes that the root reaches."""
         first = self.one + 1
@@ -93,23 +121,38 @@ class CircuitBuilder:
             depth[node] = 1 + max(below, default=0)
         inner.sort(key=lambda node: (depth[node], len(self._edges[node - first])))
         position = np.arange(root + 1, dtype=np.uint32)
-        position[inner] = np.arange(first, first + len(inner))
-        sums = [self._edges[node - first] for node in inner]
-        pairs = np.array([edge for edges in sums for edge in edges], np.int64).reshape(-1, 2)
+        counts = [len(self._blocks[node].lengths) if node in self._blocks else 1 for node in inner]
+        position[inner] = self.one + np.cumsum(counts)
+        lengths, left, right = zip(*self._pieces(inner, position), strict=True)
         return Circuit(
             leaf_starts=np.array(self.leaf_starts, np.uint32),
-            edge_starts=np.array([0, *accumulate(map(len, sums))], np.uint32),
-            left=position[pairs[:, 0]],
-            right=position[pairs[:, 1]],
+            edge_starts=np.concatenate([[0], *lengths]).cumsum(dtype=np.uint32),
+            left=np.concatenate(left),
+            right=np.concatenate(right),
             random_variables=self.random_variables,
         )
+
+    def _pieces(self, inner: list[int], position: Array) -> Iterator[tuple[Any, Array, Array]]:
+        """The lengths and the factors of each block, and of each run of other nodes."""
+        for block, nodes in groupby(inner, lambda node: node if node in self._blocks else None):
+            if block is None:
+                sums = [self._edges[node - self.one - 1] for node in nodes]
+                pairs = np.array([edge for edges in sums for edge in edges], np.int64)
+                left, right = position[pairs.reshape(-1, 2).T]
+                yield [*map(len, sums)], left, right
+            else:
+                inputs, lengths, left, right = self._blocks[block]
+                stop = position[block] + 1
+                own = np.arange(stop - len(lengths), stop, dtype=np.uint32)
+                places = np.concatenate([position[[*inputs]], own])
+                yield lengths, places[left], places[right]
 
     def _intern(self, edges: tuple[Edge, ...]) -> int:
         fresh = self.one + 1 + len(self._edges)
         node = self._nodes.setdefault(edges, fresh)
         if node == fresh:
             self._edges.append(edges)
-            self.edges += len(edges)
+            self.cost += len(edges)
         return node
 
     def _reached(self, root: int) -> list[int]:

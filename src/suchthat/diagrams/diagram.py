@@ -1,17 +1,15 @@
 """Building the binary decision diagram of a formula, under one variable order."""
 
-import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable, Sequence
 from fractions import Fraction
 from itertools import accumulate, groupby
 
-import numpy as np
-from numpy.typing import NDArray
 from oxidd.bdd import BDDFunction, BDDManager
 
-from ..budget import Meter
+from ..budget import Clock, Meter
 from ..formula import Formula, Node, Op, Value, descendants, flatten, gcd
+from ..plan import Array
 from .order import Order, Structure
 
 Question = tuple[Node, Value, Value]  # whether a node lies in a closed range
@@ -50,7 +48,7 @@ class Diagram:
     ) -> None:
         self._formula, self._structure, self._manager = formula, structure, manager
         self._order, self._meter, self._steps = order, meter, steps
-        self._deadline = time.monotonic() + steps * _SLOWEST_STEP
+        self._deadline = Clock.now() + steps * _SLOWEST_STEP
         starts = [0, *accumulate(map(bits, order))]
         manager.add_vars(max(starts[-1] - manager.num_vars(), 0))
         self._levels = dict(zip(order, starts, strict=False))
@@ -63,6 +61,15 @@ class Diagram:
     def build(self, conjuncts: Sequence[Node]) -> BDDFunction:
         """The diagram of a conjunction."""
         return self._run(self._all(conjuncts))
+
+    def cases(self, node: Node, conjuncts: Sequence[Node]) -> list[BDDFunction]:
+        """For each value of a node, the diagram of its having that value and of a conjunction."""
+
+        def equals(value: Value) -> Answer:
+            return (yield node, value, value)
+
+        given = self.build(conjuncts)
+        return [given & self._run(equals(value)) for value in node.values]
 
     def _run(self, routine: Answer) -> BDDFunction:
         """Answer a routine's questions. They wait on a list, since formulas can be deep."""
@@ -92,7 +99,7 @@ class Diagram:
 
     def _check(self) -> None:
         self._meter.check(max(len(self._answers), len(self._links)))
-        if self._steps < 0 or time.monotonic() > self._deadline:
+        if self._steps < 0 or Clock.now() > self._deadline:
             raise MemoryError
 
     def _answer(self, node: Node, low: Value, high: Value) -> Answer:
@@ -125,6 +132,11 @@ class Diagram:
             return ~(yield node, 1, 1)
         if node.op is Op.WITHIN:
             return (yield node.args[0], node.data[0], node.data[1])
+        if node.op is Op.RULE:
+            rule = node.data
+            args = rule.reading_order(node.args)
+            args = sorted(args, key=self._level) if rule.symmetric else args
+            return (yield from self._follow(args, self._structure.layers(rule, args, self._meter)))
         return (yield from self._all(self._structure.conjuncts(node, shared=False)))
 
     def _at_most(self, variable: Node, value: int) -> BDDFunction:
@@ -177,20 +189,19 @@ class Diagram:
             results = merged
         return results[0][1] if results else self._false
 
-    def follow(self, tables: Sequence[NDArray[np.int64]]) -> BDDFunction:
+    def follow(self, tables: Sequence[Array]) -> BDDFunction:
         """The diagram of a state machine's transitions, one table for each variable in order."""
+        return self._run(self._follow(self._order, tables))
 
-        def backwards() -> Answer:
-            below = [self._true]
-            for variable, table in zip(reversed(self._order), reversed(tables), strict=True):
-                rows, below, targets = table.tolist(), [], [*below, self._false]
-                for row in rows:
-                    below.append(
-                        (yield from self._cases(variable, enumerate(targets[i] for i in row)))
-                    )
-            return below[0]
-
-        return self._run(backwards())
+    def _follow(self, args: Sequence[Node], tables: Sequence[Array]) -> Answer:
+        if sum(map(len, tables)) > self._steps:
+            raise MemoryError
+        below = [self._true]
+        for arg, table in zip(reversed(args), reversed(tables), strict=True):
+            below, targets = [], [*below, self._false]
+            for row in table.tolist():
+                below.append((yield from self._cases(arg, enumerate(targets[i] for i in row))))
+        return below[0] if below else self._false
 
     def _link_within(self, link: _Link, low: Value, high: Value) -> Answer:
         term, factor = link.args[0], link.data

@@ -56,7 +56,7 @@ def extract(
                     (tests[values], smoother.pad(nodes[child], position + 1, position_of[child]))
                 )
             nodes[function] = builder.sum(pairs)
-            meter.check(builder.edges)
+            meter.check(builder.cost)
     return smoother.pad(nodes[root], start, position_of[root])
 
 

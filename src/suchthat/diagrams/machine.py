@@ -79,6 +79,8 @@ def _schedule(
     for node in dict.fromkeys([*expansions, *nodes]):
         if not node.integral or (not node.unbounded and max(-node.low, node.high) > _LIMIT):
             raise MemoryError
+        if node.op is Op.RULE:
+            raise MemoryError
         if node.constant:
             ready[node] = expires[node] = 0
         if node.constant or node in opened:

@@ -1,13 +1,14 @@
 """Candidate variable orders. The order decides a diagram's size, and no one rule always wins."""
 
-import heapq
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
-from ..formula import Node, Op, Value, conjuncts, gcd
+from ..budget import Meter
+from ..formula import Node, Op, Value, conjuncts, descendants, gcd
+from ..graphs import Graph, narrow_frontier, small_branches_first
+from ..plan import Array
 
 Order = tuple[Node, ...]
-Graph = dict[Node, dict[Node, None]]  # dictionaries as ordered sets, so that results repeat
 
 _WIDE = 32
 
@@ -21,6 +22,8 @@ class Structure:
         self.depth: dict[Node, int] = {}
         self.parents: dict[Node, int] = {}
         self.support: dict[Node, Order] = {}  # the variables of each node that has few
+        self._layers: dict[Hashable, list[Array]] = {}
+        self._ruled = any(node.op is Op.RULE for node in nodes)
         for node in nodes:
             below = max((self.depth[arg] for arg in node.args), default=0)
             self.depth[node] = 0 if node.leaf else below + 1
@@ -38,6 +41,13 @@ class Structure:
     def conjuncts(self, root: Node, shared: bool) -> list[Node]:
         """The parts of nested conjunctions, opening those used elsewhere only if `shared`."""
         return conjuncts(root, lambda node: shared or node is root or self.parents[node] == 1)
+
+    def layers(self, rule: Any, args: Sequence[Node], meter: Meter) -> list[Array]:
+        """A rule's layered automaton, which every attempt at a diagram shares."""
+        domains = tuple(tuple(arg.values) for arg in args)
+        if (rule, domains) not in self._layers:
+            self._layers[rule, domains] = rule.layers(domains, meter)
+        return self._layers[rule, domains]
 
     def walk(self, roots: Sequence[Node]) -> Iterator[Node]:
         """Variables as a depth-first walk meets them.
@@ -58,6 +68,8 @@ class Structure:
                 yield node
             elif node.op is Op.OBSERVED:
                 pending.append(self.expansions[node])
+            elif node.op is Op.RULE:
+                pending += reversed(node.data.reading_order(node.args))
             else:
                 pending += sorted(node.args, key=lambda arg: -self.depth.get(arg, 0))[::-1]
 
@@ -78,19 +90,23 @@ class Structure:
 
     def candidates(self, conjuncts: Sequence[Node]) -> Iterator[Order]:
         """Orders from top to bottom, the likeliest to do well first."""
+        nodes = descendants(conjuncts) if self._ruled else []
+        if rules := [node for node in nodes if node.op is Op.RULE and not node.data.symmetric]:
+            rules.sort(key=lambda rule: -len(rule.args))
+            yield tuple(self.walk([*rules, *conjuncts]))
         walked = tuple(self.walk(conjuncts))
         # With the latest input on top, each step of a loop adds nodes above those that exist.
         yield walked[::-1]
         yield walked
         if sum(conjunct in self.support for conjunct in conjuncts) > 2:
             neighbours = self._neighbours(conjuncts, walked)
-            yield _narrow_frontier(neighbours)
-            yield _small_branches_first(neighbours)
+            yield narrow_frontier(neighbours)
+            yield small_branches_first(neighbours)
         yield self._as_given(walked)
 
-    def _neighbours(self, conjuncts: Sequence[Node], variables: Order) -> Graph:
+    def _neighbours(self, conjuncts: Sequence[Node], variables: Order) -> Graph[Node]:
         """Which variables share a conjunct. A wide one says little about who belongs together."""
-        neighbours: Graph = {variable: {} for variable in variables}
+        neighbours: Graph[Node] = {variable: {} for variable in variables}
         for conjunct in conjuncts:
             support = self.support.get(conjunct, ())
             for variable in support:
@@ -106,68 +122,3 @@ class Structure:
             last = variable.data if variable.data < self.random else last
             keys[variable] = last
         return tuple(sorted(walked, key=keys.__getitem__))
-
-
-def _spanning_tree(neighbours: Graph, root: Node) -> dict[Node, Node]:
-    """Each variable's parent, in the order in which a breadth-first search reaches them."""
-    parents, reached = {root: root}, [root]
-    for variable in reached:
-        fresh = [other for other in neighbours[variable] if other not in parents]
-        parents.update(dict.fromkeys(fresh, variable))
-        reached += fresh
-    return parents
-
-
-def _small_branches_first(neighbours: Graph) -> Order:
-    """Walk a spanning tree depth first. On a tree, at most log n variables then wait at once."""
-    placed: dict[Node, None] = {}
-    for root in sorted(neighbours, key=lambda variable: -len(neighbours[variable])):
-        if root in placed:
-            continue
-        parents = _spanning_tree(neighbours, root)
-        sizes, children = (
-            dict.fromkeys(parents, 1),
-            {variable: list[Node]() for variable in parents},
-        )
-        for variable in [*parents][:0:-1]:
-            sizes[parents[variable]] += sizes[variable]
-            children[parents[variable]].append(variable)
-        pending = [root]
-        while pending:
-            variable = pending.pop()
-            placed[variable] = None
-            pending += sorted(children[variable], key=lambda child: -sizes[child])
-    return tuple(placed)
-
-
-def _narrow_frontier(neighbours: Graph) -> Order:
-    """Greedily keep down the number of placed variables that still have unplaced neighbours."""
-    placed: dict[Node, None] = {}
-    waiting = {variable: len(others) for variable, others in neighbours.items()}
-    closes = dict.fromkeys(neighbours, 0)  # placed variables that wait for this one alone
-    queue: list[tuple[int, int, int, Node]] = []
-    clock = count()
-
-    def offer(variable: Node) -> None:
-        growth = (waiting[variable] > 0) - closes[variable]
-        links = waiting[variable] - len(neighbours[variable])
-        heapq.heappush(queue, (growth, links, next(clock), variable))
-
-    for start in neighbours:
-        if start not in placed:
-            offer(next(reversed(_spanning_tree(neighbours, start))))  # one at the rim
-        while queue:
-            variable = heapq.heappop(queue)[-1]
-            if variable in placed:
-                continue
-            placed[variable] = None
-            for other in neighbours[variable]:
-                waiting[other] -= 1
-            for other in (*neighbours[variable], variable):
-                if other not in placed:
-                    offer(other)
-                elif waiting[other] == 1:
-                    last = next(v for v in neighbours[other] if v not in placed)
-                    closes[last] += 1
-                    offer(last)
-    return tuple(placed)

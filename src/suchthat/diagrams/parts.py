@@ -10,6 +10,7 @@ from ..errors import TooComplexError
 from ..formula import Formula, Node, Op, descendants
 from . import host
 from .diagram import Diagram, bits
+from .direct import build_rule
 from .evidence import Evidence, expand_observed
 from .extract import extract, extract_guards
 from .machine import transitions
@@ -32,13 +33,15 @@ def compile_formula(formula: Formula, root: Node, sizes: Sequence[int]) -> tuple
             order, diagram = _best_diagram(formula, structure, conjuncts, orders)
             extract_guards(diagram, order, builder, meter)
         for conjuncts in _independent(others):
-            order, diagram = _best_diagram(
-                formula, structure, conjuncts, structure.candidates(conjuncts)
-            )
-            factors.append(extract(diagram, order, builder, meter))
-            free -= {variable.data for variable in order}
+            node = build_rule(formula, structure, conjuncts, builder)
+            if node is None:
+                candidates = structure.candidates(conjuncts)
+                order, diagram = _best_diagram(formula, structure, conjuncts, candidates)
+                node = extract(diagram, order, builder, meter)
+            factors.append(node)
+            free -= {variable.data for variable in structure.walk(conjuncts)}
         factors += map(builder.free, sorted(free))
-        meter.check(builder.edges)
+        meter.check(builder.cost)
         return builder.finish(builder.product(factors))
 
     return host.run_deep(build, sum(size.bit_length() for size in builder.sizes), meter), evidence

@@ -1,1 +1,8 @@
 """Helpers to call inside a predicate, on plain or traced values."""
+
+from .automata import Automaton, matches
+from .distinct import all_different
+from .logic import hierarchy, implies
+from .paths import simple_path
+
+__all__ = ["Automaton", "all_different", "hierarchy", "implies", "matches", "simple_path"]
