@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import MethodType
-from typing import Any, Literal, SupportsIndex, overload
+from typing import Any, SupportsIndex, overload
 
 from torch import Tensor
 from torch.distributions import Distribution
@@ -17,20 +17,18 @@ from .batches.ragged import Mask
 from .batches.running import Runner
 from .budget import Budget
 from .compiling.cache import Resolver
+from .compiling.fuzzy import compile_fuzzy, under
 from .compiling.planning import make_queries
 from .compiling.problem import Form
 from .errors import TooComplexError
 from .grouped import GroupedQueries
+from .progress import Progress
 from .queries import Queries
+from .solvers import Choice, TNorm, chosen
 
-__all__ = ["Constraint", "check_solver", "constraint"]
+__all__ = ["Constraint", "constraint"]
 
 Names = str | Iterable[str]
-
-
-def check_solver(solver: object) -> None:
-    if solver != "exact":
-        raise ValueError(f"There is no solver {solver!r}. The only one is 'exact'.")
 
 
 @dataclass
@@ -110,7 +108,7 @@ class Constraint:
         *args: Any,
         mask: Mask = None,
         index: Tensor | None = None,
-        solver: Literal["exact"] = "exact",
+        solver: Choice = "exact",
         **kwargs: Any,
     ) -> Tensor:
         """log P(C), `[*batch]`. Where C is impossible it is `-inf`, with zero gradient.
@@ -129,8 +127,7 @@ class Constraint:
             >>> either.log_prob(Bernoulli(probs=torch.tensor([[0.5, 0.5]]))).exp()
             tensor([0.7500])
         """
-        check_solver(solver)
-        return self._queries(args, kwargs, mask, index).log_prob()
+        return self._queries(args, kwargs, mask, index, chosen(solver)).log_prob()
 
     def condition(
         self, /, *args: Any, mask: Mask = None, index: Tensor | None = None, **kwargs: Any
@@ -218,7 +215,12 @@ class Constraint:
         return Resolver(self.predicate, arguments, constants, self.specialize, self.budget)
 
     def _queries(
-        self, args: Any, kwargs: dict[str, Any], mask: Mask, index: Tensor | None
+        self,
+        args: Any,
+        kwargs: dict[str, Any],
+        mask: Mask,
+        index: Tensor | None,
+        solver: TNorm | None = None,
     ) -> Queries:
         arguments, mask, index = self._parameters.bind(args, kwargs, mask, index)
         if index is None:
@@ -227,20 +229,28 @@ class Constraint:
             events += [(name, tensor.shape[1:]) for name, tensor in batch.observed.items()]
             layout = Layout(tuple(events), len(batch.shape), tuple(batch.random), batch.real)
             self._layouts.note(layout, batch.shape)
-            return self._answer([batch])[0]
+            return self._answer([batch], solver)[0]
         values = self._batched(arguments)
         flat, batches = flat_batches(arguments, values, self.shared, index)
         shapes = {name: tuple(flat_shape(value)[1:]) for name, value in values.items()}
         random = tuple(batches[0].random)
         self._layouts.note(Layout(tuple(shapes.items()), 1, random, batches[0].real), None)
         return GroupedQueries(
-            flat, self._answer(batches), {name: len(shapes[name]) for name in random}
+            flat, self._answer(batches, solver), {name: len(shapes[name]) for name in random}
         )
 
-    def _answer(self, batches: list[Batch]) -> list[Queries]:
-        resolver = self._resolver(batches[0].arguments, batches[0].constants)
+    def _answer(self, batches: list[Batch], norm: TNorm | None) -> list[Queries]:
+        arguments, constants = batches[0].arguments, batches[0].constants
+        if norm is None:
+            resolver = self._resolver(arguments, constants)
+        else:
+            resolver = Resolver(
+                self.predicate, arguments, constants, self.specialize, self.budget, compile_fuzzy
+            )
+        find = resolver.find if norm is None else under(norm, resolver.find)
         try:
-            queries = [make_queries(batch, resolver.find) for batch in batches]
+            with Progress(self):
+                queries = [make_queries(batch, find) for batch in batches]
         except TooComplexError as error:
             raise TooComplexError(
                 f"{self!r} is too complex to compile exactly: {error}\n"

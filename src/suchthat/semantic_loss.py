@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from .batches.ragged import Mask
-from .constraints import Constraint, check_solver, constraint
+from .constraints import Constraint, constraint
 from .errors import refuse_impossible
 from .queries import DiscreteQueries
+from .solvers import Choice, TNorm, chosen
 
 __all__ = ["ConstraintLoss", "constraint_loss"]
 
@@ -25,18 +26,26 @@ def check_reduction(reduction: str) -> None:
 class ConstraintLoss(nn.Module):
     """-log P(C), as a module that takes the constraint's arguments. `constraint_loss` makes it."""
 
-    def __init__(self, rule: Constraint, reduction: Reduction, skip_impossible: bool) -> None:
+    def __init__(
+        self,
+        rule: Constraint,
+        reduction: Reduction,
+        skip_impossible: bool,
+        solver: Choice = "exact",
+    ) -> None:
         super().__init__()
         check_reduction(reduction)
         self.constraint, self.reduction, self.skip_impossible = rule, reduction, skip_impossible
+        self.solver, found = solver, chosen(solver)
+        self._solver = found.for_loss() if isinstance(found, TNorm) else found
 
     def extra_repr(self) -> str:
-        return f"{self.constraint!r}, reduction={self.reduction!r}"
+        return f"{self.constraint!r}, solver={self.solver!r}, reduction={self.reduction!r}"
 
     def forward(
         self, /, *args: Any, mask: Mask = None, index: Tensor | None = None, **kwargs: Any
     ) -> Tensor:
-        queries = self.constraint._queries(args, kwargs, mask, index)
+        queries = self.constraint._queries(args, kwargs, mask, index, self._solver)
         if isinstance(queries, DiscreteQueries) and self.reduction != "none":
             total = queries.total(mean=self.reduction == "mean")
             if total is not None:
@@ -54,7 +63,7 @@ class ConstraintLoss(nn.Module):
 
 def constraint_loss(
     predicate_or_constraint: Callable[..., Any],
-    solver: Literal["exact"] = "exact",
+    solver: Choice = "exact",
     reduction: Reduction = "mean",
     *,
     skip_impossible: bool = False,
@@ -74,5 +83,4 @@ def constraint_loss(
         >>> loss(torch.distributions.Bernoulli(logits=torch.zeros(4, 2)))  # -log(1/2)
         tensor(0.6931)
     """
-    check_solver(solver)
-    return ConstraintLoss(constraint(predicate_or_constraint), reduction, skip_impossible)
+    return ConstraintLoss(constraint(predicate_or_constraint), reduction, skip_impossible, solver)

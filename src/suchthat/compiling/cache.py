@@ -17,7 +17,7 @@ from ..errors import TooComplexError
 from ..plan import Array
 from ..tracing import NeedsValue
 from ..variables import Variables
-from .compiled import Compiled, compile_problem
+from .compiled import Compiled, Compiler, compile_problem
 from .fingerprint import fingerprint
 from .problem import Form, Problem
 
@@ -87,7 +87,9 @@ class Resolver:
         constants: dict[str, Any],
         specialize: frozenset[str],
         budget: Budget,
+        compiler: Compiler = compile_problem,
     ) -> None:
+        self._compiler = compiler
         self._predicate, self._arguments = predicate, arguments
         self._specialize, self._budget = specialize, budget
         self._outside = predicate, constants, [*arguments.values]
@@ -122,7 +124,7 @@ class Resolver:
 
     def _general(self, problem: Problem, fixed: Hashable) -> Found:
         shapes = [(name, x.shape[1:], x.dtype) for name, x in problem.observed.items()]
-        key = (*problem.random.items(), *shapes, fixed, self._budget)
+        key = (*problem.random.items(), *shapes, fixed, self._budget, self._compiler)
         entry = _CACHE.get((self._fingerprint, key))
         for compiled in entry.forms:
             if (bound := compiled.bind(problem.observed, problem.rows)) is not None:
@@ -133,7 +135,7 @@ class Resolver:
         meter = self._meter = self._meter or Meter(self._budget)
         try:
             share = meter.portion(0.5) if problem.observed else meter
-            compiled = compile_problem(problem, share, thorough=self.compilations < _THOROUGH)
+            compiled = self._compiler(problem, share, self.compilations < _THOROUGH)
         except (NeedsValue, TooComplexError) as error:
             if not problem.observed:
                 raise

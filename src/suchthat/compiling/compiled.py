@@ -1,7 +1,7 @@
 """Compiling a predicate for one set of shapes, with the engine that suits its formula."""
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,13 +14,25 @@ from torch import Tensor
 from ..budget import Meter
 from ..formula import Formula, Node
 from ..tracing import NeedsValue, Replay, Trace, trace
+from ..variables import Variables
 from .circuits import CircuitForm
 from .counts import recognise_count
 from .problem import Form, Problem
 from .reals import real_form
 from .verify import verify
 
-__all__ = ["Compiled", "compile_problem"]
+__all__ = [
+    "Compiled",
+    "Compiler",
+    "compile_fault",
+    "compile_problem",
+    "compiler",
+    "discrete_form",
+    "trace_problem",
+]
+
+# Takes a problem, its budget, and whether to check the result thoroughly.
+Compiler = Callable[[Problem, Meter, bool], "Compiled"]
 
 
 @dataclass(frozen=True)
@@ -67,12 +79,20 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
-@_plain_torch()
-def compile_problem(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
-    """Trace a predicate, compile its formula, and check the result against the predicate."""
-    problem = replace(problem, observed={name: x.detach() for name, x in problem.observed.items()})
-    traced = trace(
+def compiler(function: Compiler) -> Compiler:
+    """Give a compiler the setting that it needs."""
+
+    @_collector_paused()
+    @_plain_torch()
+    def run(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
+        observed = {name: x.detach() for name, x in problem.observed.items()}
+        return function(replace(problem, observed=observed), meter, thorough)
+
+    return run
+
+
+def trace_problem(problem: Problem, meter: Meter) -> Trace:
+    return trace(
         problem.predicate,
         problem.arguments.arrange,
         problem.random,
@@ -80,7 +100,13 @@ def compile_problem(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
         meter,
         partial(_satisfiable, problem),
     )
-    fault = _fault(problem, traced)
+
+
+@compiler
+def compile_problem(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
+    """Trace a predicate, compile its formula, and check the result against the predicate."""
+    traced = trace_problem(problem, meter)
+    fault = compile_fault(problem, traced)
     form = _choose_form(problem, traced)
     compiled = Compiled(form, traced.observations.replay(form.slots, problem.real), fault)
     verify(problem, compiled.bind(problem.observed, problem.rows), thorough)
@@ -88,30 +114,32 @@ def compile_problem(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
 
 
 def _choose_form(problem: Problem, traced: Trace) -> Form:
-    random = problem.random.values()
     if problem.real:
         return real_form(problem, traced)
+    return discrete_form(problem.random.values(), traced.formula, traced.root)
+
+
+def discrete_form(random: Collection[Variables], formula: Formula, root: Node) -> Form:
     if all(variables.binary for variables in random):
-        count = recognise_count(traced.root, sum(variables.count for variables in random))
+        count = recognise_count(root, sum(variables.count for variables in random))
         if count:
             return count
-    return _circuit(problem, traced.formula, traced.root)
+    return _circuit(random, formula, root)
 
 
-def _circuit(problem: Problem, formula: Formula, root: Node) -> CircuitForm:
+def _circuit(random: Collection[Variables], formula: Formula, root: Node) -> CircuitForm:
     from ..diagrams import compile_formula  # only this loads the solver
 
-    random = problem.random.values()
     sizes = [variables.size for variables in random for _ in range(variables.count)]
     return CircuitForm(*compile_formula(formula, root, sizes), random)
 
 
 def _satisfiable(problem: Problem, formula: Formula, node: Node) -> bool:
     """Whether a condition can hold. One on real values counts as possible."""
-    return problem.real or _circuit(problem, formula, node).size > 0
+    return problem.real or _circuit(problem.random.values(), formula, node).size > 0
 
 
-def _fault(problem: Problem, traced: Trace) -> Compiled | None:
+def compile_fault(problem: Problem, traced: Trace) -> Compiled | None:
     """Raise an error that the predicate can raise, unless observed values decide whether it can."""
     if not traced.faults:
         return None
@@ -121,7 +149,7 @@ def _fault(problem: Problem, traced: Trace) -> Compiled | None:
         if arguments := traced.observations.arguments_in(anywhere, switches=True):
             raise NeedsValue(arguments)
     else:
-        form = _circuit(problem, formula, anywhere)
+        form = _circuit(problem.random.values(), formula, anywhere)
         if not form.size:
             return None
         if form.slots:
