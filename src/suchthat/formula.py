@@ -53,6 +53,7 @@ class Op(IntEnum):
     ZERO = auto()  # whether a real argument is
     NONPOSITIVE = auto()  # likewise
     PRODUCT = auto()  # of two real arguments
+    ROOT = auto()  # the square root of a real argument that is never negative
     RULE = auto()  # a condition on its arguments that an engine builds directly
 
 
@@ -229,10 +230,13 @@ class Formula:
     Args:
         meter: The budget that nodes count against.
         range_of: Gives a small range to an observed slot, for uses that must list its values.
+
+    Attributes:
+        degree: The highest degree that a polynomial in its real variables may have.
     """
 
     def __init__(self, meter: Meter, range_of: Callable[[int], tuple[int, int]]) -> None:
-        self.meter = meter
+        self.meter, self.degree = meter, 1
         self.nodes: list[Node] = []
         self._range_of = range_of
         self._known: dict[Hashable, Node] = {}
@@ -428,6 +432,9 @@ class Formula:
     def product(self, a: Node, b: Node) -> Node:
         """The product of real nodes."""
         return self._make_real(Op.PRODUCT, (a, b) if a.index <= b.index else (b, a))
+
+    def root(self, node: Node) -> Node:
+        return self._make_real(Op.ROOT, (node,))
 
     def rule(self, args: Sequence[Node], rule: Hashable) -> Node:
         return self._make(Op.RULE, tuple(args), rule)

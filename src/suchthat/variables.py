@@ -17,6 +17,7 @@ class Variables:
     Attributes:
         binary: Whether each is a bit with one logit, rather than a class with one for each value.
         real: The float type of real variables, whose `size` is zero.
+        degree: The highest degree that a polynomial in real variables may have.
     """
 
     shape: tuple[int, ...]
@@ -24,6 +25,7 @@ class Variables:
     one_hot: bool = False
     binary: bool = False
     real: torch.dtype | None = None
+    degree: int = 1
 
     @cached_property
     def count(self) -> int:
@@ -39,7 +41,7 @@ class Variables:
         return (*self.shape, self.size) if self.one_hot else self.shape
 
     def reshaped(self, shape: tuple[int, ...]) -> "Variables":
-        return variables(shape, self.size, self.one_hot, self.binary, self.real)
+        return variables(shape, self.size, self.one_hot, self.binary, self.real, self.degree)
 
     def values(self, indices: Tensor) -> Tensor:
         """What a predicate receives, from each variable's value in `[..., variables]`."""
