@@ -121,7 +121,10 @@ class Batch:
         random: Each random argument: a `Discrete`, or if `real` the user's distribution.
         observed: Each observed tensor, on the CPU, as `[rows, ...]`.
         masks: The mask of each padded argument, as `[rows, ...]`.
+        holds: Runs the predicate on `[rows, ...]` values, given the names of the real ones.
     """
+
+    holds: Callable[[Mapping[str, Tensor], Collection[str]], Tensor]
 
     def __init__(self, arguments: Arguments, shared: Collection[str], mask: Mask) -> None:
         self.arguments = arguments
