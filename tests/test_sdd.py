@@ -92,7 +92,7 @@ def test_a_malformed_file_is_refused_with_its_line(tmp_path, old, new, message):
 def test_other_bad_input(tmp_path):
     with pytest.raises(ValueError, match="each variable from 1 up at one leaf"):
         read(written(tmp_path, vtree=VTREE.replace("L 2 4", "L 2 2")))
-    with pytest.raises(ValueError, match=r"known kinds of file are \.sdd"):
+    with pytest.raises(ValueError, match=r"known kinds of file are .*\.sdd"):
         read(tmp_path / "rule.vtree")
     rule = read(written(tmp_path))
     with pytest.raises(ValueError, match=r"4 variables.*shape \(5,\)"):

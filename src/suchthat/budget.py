@@ -61,6 +61,7 @@ class Meter:
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.deadline = Clock.now() + budget.seconds
+        self._whole: Meter | None = None
         self._progress = Progress.current.get()
         if self._progress:
             self._progress.compilations += 1
@@ -69,14 +70,16 @@ class Meter:
         """Raise if the time is up, or if a structure of this many nodes is too large."""
         if nodes > self.budget.nodes:
             raise TooComplexError(f"it needs more than {self.budget.nodes:,} nodes")
-        left = self.deadline - Clock.now()
-        if left < 0:
+        now = Clock.now()
+        if now > self.deadline:
             raise TooComplexError(f"it needs more than {self.budget.seconds:g} seconds")
-        if self._progress:
-            self._progress.update(nodes, left)
+        if self._whole:
+            self._whole.check(nodes)
+        elif self._progress:
+            self._progress.update(nodes, self.deadline - now)
 
     def portion(self, share: float) -> "Meter":
         """A meter that runs out after a share of the time that is left."""
         meter, now = copy.copy(self), Clock.now()
-        meter.deadline = now + share * (self.deadline - now)
+        meter.deadline, meter._whole = now + share * (self.deadline - now), self
         return meter

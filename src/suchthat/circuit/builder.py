@@ -29,7 +29,7 @@ class Block(NamedTuple):
     right: Array
 
 
-def _roundest(start: int, stop: int) -> int:
+def roundest(start: int, stop: int) -> int:
     """Where to cut a range so that ranges which overlap it share their halves."""
     shift = (start ^ (stop - 1)).bit_length() - 1
     return (stop - 1) >> shift << shift
@@ -85,7 +85,7 @@ class CircuitBuilder:
         if stop - start <= _LONGEST_SPAN:
             return [(leaf, self._guards.get(leaf, self.one)) for leaf in range(start, stop)]
         if (start, stop) not in self._spans:
-            middle = _roundest(start, stop)
+            middle = roundest(start, stop)
             self._spans[start, stop] = self.sum(
                 self._span(start, middle) + self._span(middle, stop)
             )
@@ -183,7 +183,7 @@ class Smoother:
                 node = self._builder.free(self._order[start])
             else:
                 grows = (start + 1, stop) in self._ranges
-                middle = start + 1 if grows else _roundest(start, stop)
+                middle = start + 1 if grows else roundest(start, stop)
                 node = self._builder.sum([(self._free(start, middle), self._free(middle, stop))])
             self._ranges[start, stop] = node
         return self._ranges[start, stop]

@@ -1,7 +1,8 @@
 """Splitting a formula into independent parts, and compiling each under the best order found."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from oxidd.bdd import BDDFunction
 
@@ -9,12 +10,18 @@ from ..circuit import Circuit, CircuitBuilder
 from ..errors import TooComplexError
 from ..formula import Formula, Node, Op, descendants
 from . import host
+from .clauses import as_search
 from .diagram import Diagram, bits
 from .direct import build_rule
 from .evidence import Evidence, expand_observed
 from .extract import extract, extract_guards
 from .machine import transitions
 from .order import Order, Structure
+
+_NEAR = 16
+_SEARCH_SHARE = (
+    0.85  # of the time, where the search comes first. It has the rest where it is second.
+)
 
 
 def compile_formula(formula: Formula, root: Node, sizes: Sequence[int]) -> tuple[Circuit, Evidence]:
@@ -30,16 +37,12 @@ def compile_formula(formula: Formula, root: Node, sizes: Sequence[int]) -> tuple
         local, others = _split_local(structure, structure.conjuncts(root, shared=True))
         for variable, conjuncts in local.items():
             orders = [tuple(dict.fromkeys([variable, *structure.walk(conjuncts)]))]
-            order, diagram = _best_diagram(formula, structure, conjuncts, orders)
+            order, diagram = next(filter(None, _race(formula, structure, conjuncts, orders)))
             extract_guards(diagram, order, builder, meter)
         for conjuncts in _independent(others):
-            node = build_rule(formula, structure, conjuncts, builder)
-            if node is None:
-                candidates = structure.candidates(conjuncts)
-                order, diagram = _best_diagram(formula, structure, conjuncts, candidates)
-                node = extract(diagram, order, builder, meter)
-            factors.append(node)
-            free -= {variable.data for variable in structure.walk(conjuncts)}
+            variables = tuple(structure.walk(conjuncts))
+            factors.append(_compile_part(formula, structure, conjuncts, variables, builder))
+            free -= {variable.data for variable in variables}
         factors += map(builder.free, sorted(free))
         meter.check(builder.cost)
         return builder.finish(builder.product(factors))
@@ -87,10 +90,44 @@ def _independent(conjuncts: Sequence[Node]) -> list[list[Node]]:
     return list(groups.values())
 
 
-def _best_diagram(
+def _compile_part(
+    formula: Formula,
+    structure: Structure,
+    conjuncts: Sequence[Node],
+    variables: Order,
+    builder: CircuitBuilder,
+) -> int:
+    """Try the ways to a part's node, from the likeliest: its own layers, search, and diagrams."""
+    meter = formula.meter
+    if (node := build_rule(formula, structure, conjuncts, builder)) is not None:
+        return node
+    make_search = partial(as_search, formula, structure, conjuncts, variables, builder)
+    search = make_search(plain=True) if _far_flung(structure, conjuncts, variables) else None
+    if search:
+        with suppress(TooComplexError):
+            return search.finish(meter.portion(_SEARCH_SHARE))
+    race = _race(formula, structure, conjuncts, structure.candidates(conjuncts))
+    best = next(race)
+    if not best and not search and (search := make_search(plain=False)):
+        with suppress(TooComplexError):
+            return search.finish(meter.portion(1 - _SEARCH_SHARE))
+    order, diagram = best or next(filter(None, race))
+    return extract(diagram, order, builder, meter)
+
+
+def _far_flung(structure: Structure, conjuncts: Sequence[Node], variables: Order) -> bool:
+    """Whether some conjunct ties variables so far apart that a diagram may need a better order."""
+    place = {variable: position for position, variable in enumerate(variables)}
+    places = (
+        [place[v] for v in structure.support.get(part, ()) if v in place] for part in conjuncts
+    )
+    return any(max(own) - min(own) > _NEAR for own in places if own)
+
+
+def _race(
     formula: Formula, structure: Structure, conjuncts: Sequence[Node], candidates: Iterable[Order]
-) -> tuple[Order, BDDFunction]:
-    """Give each order a little room, then more, so that a bad one never costs much."""
+) -> Iterator[tuple[Order, BDDFunction] | None]:
+    """Give each order a little room, so that a bad one never costs much. Asked again, give more."""
     meter, most = formula.meter, formula.meter.budget.nodes
     slack = 20 * len(structure.depth)
 
@@ -111,11 +148,11 @@ def _best_diagram(
             diagram = orders[order] = attempt(order, max(host.SMALL, slack // 2), 50_000)
             if diagram and diagram.node_count() <= 8 + 3 * sum(map(bits, order)):
                 break  # another try would cost more than it could save
-    if found := [(order, diagram) for order, diagram in orders.items() if diagram]:
-        return min(found, key=lambda pair: pair[1].node_count())
+    found = [(order, diagram) for order, diagram in orders.items() if diagram]
+    yield min(found, key=lambda pair: pair[1].node_count(), default=None)
     for capacity, steps in ((8 * host.SMALL, 1_000_000), (4 * most, 4 * most)):
         tries = [(order, False) for order in orders]
         for order, machine in [(order, True) for order in [*orders][1:2]] + tries:
             if diagram := attempt(order, capacity, min(steps, most) if machine else steps, machine):
-                return order, diagram
+                yield order, diagram
     raise TooComplexError(f"it needs more than {most:,} nodes")

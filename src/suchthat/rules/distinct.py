@@ -36,13 +36,16 @@ class _AllDifferent(Rule):
         return (ordered[:, 1:] != ordered[:, :-1]).all(1)
 
     def written_out(self, formula: Formula, args: Sequence[Node]) -> Node:
-        return formula.and_(
-            *(
-                formula.not_(formula.and_(*(formula.within(arg, value, value) for arg in pair)))
-                for value, takers in _takers(args).items()
-                for pair in combinations(takers, 2)
-            )
-        )
+        """No value is taken twice. If there are none to spare, each is also taken once."""
+        takers: dict[Value, list[Node]] = {}
+        for arg in args:
+            for value in arg.values:
+                takers.setdefault(value, []).append(formula.within(arg, value, value))
+        pairs = (pair for tests in takers.values() for pair in combinations(tests, 2))
+        conditions = [formula.not_(formula.and_(*pair)) for pair in pairs]
+        if len(takers) <= len(args):
+            conditions += [formula.or_(*tests) for tests in takers.values()]
+        return formula.and_(*conditions)
 
     def layers(self, domains: Domains, meter: Meter) -> list[Array]:
         """A state is the set of the values taken that a later argument could take too."""
@@ -61,11 +64,3 @@ class _AllDifferent(Rule):
             return after.reshape(-1, taken.shape[1]), (taken[:, byte] & bit == 0).ravel()
 
         return explore(np.packbits(lasts < 0), step, [*map(len, domains)], meter)
-
-
-def _takers(args: Sequence[Node]) -> dict[Value, list[Node]]:
-    takers: dict[Value, list[Node]] = {}
-    for arg in args:
-        for value in arg.values:
-            takers.setdefault(value, []).append(arg)
-    return takers

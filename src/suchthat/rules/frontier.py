@@ -8,7 +8,7 @@ inside one, or which slot has the other end of its piece: negated, at a directed
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
-from itertools import accumulate, count
+from itertools import chain, count
 
 import numpy as np
 
@@ -53,27 +53,28 @@ def edge_order(edges: Edges, directed: bool) -> list[int]:
 
 
 def _cost(edges: Edges) -> int:
-    """Roughly, the states triple with each vertex in the frontier."""
-    spans = {vertex: position for position, edge in enumerate(edges) for vertex in edge}
-    changes = [0] * len(edges)
-    for last in spans.values():
-        changes[last] -= 1
-    for position, edge in enumerate(edges):
-        changes[position] += sum(spans.pop(vertex, None) is not None for vertex in edge)
-    return sum(3**width * times for width, times in Counter(accumulate(changes)).items())
+    """Roughly, a frontier vertex has three states, or four with two edges read and two unread."""
+    unread, read = Counter(chain(*edges)), Counter[int]()
+    total, states = 0, 1
+    for vertex in chain(*edges):
+        states //= (1, 3, 4)[min(read[vertex], unread[vertex], 2)]
+        read[vertex], unread[vertex] = read[vertex] + 1, unread[vertex] - 1
+        states *= (1, 3, 4)[min(read[vertex], unread[vertex], 2)]
+        total += states
+    return total
 
 
-def _slots(edges: Edges) -> Iterator[tuple[int, int, bool, bool]]:
-    """For each edge, the slots of its ends, and whether it is the last edge of each."""
-    last = {vertex: position for position, edge in enumerate(edges) for vertex in edge}
+def _slots(edges: Edges) -> Iterator[tuple[int, int, int, int]]:
+    """For each edge, the slots of its ends, and how many edges each has after it."""
+    unread = Counter(chain(*edges, [OUTSIDE] * 2))  # the first slot is never given up
     slots, spare, fresh = {OUTSIDE: 0}, list[int](), count(1)
-    for position, edge in enumerate(edges):
-        for vertex in edge:
+    for tail, head in edges:
+        for vertex in (tail, head):
+            unread[vertex] -= 1
             if vertex not in slots:
                 slots[vertex] = spare.pop() if spare else next(fresh)
-        tail, head = (vertex != OUTSIDE and last[vertex] == position for vertex in edge)
-        yield slots[edge[0]], slots[edge[1]], tail, head
-        spare += {slots[vertex] for vertex, done in zip(edge, (tail, head), strict=True) if done}
+        yield slots[tail], slots[head], unread[tail], unread[head]
+        spare += {slots[vertex] for vertex in (tail, head) if not unread[vertex]}
 
 
 def cycle_layers(edges: Edges, directed: bool, domains: Domains, meter: Meter) -> list[Array]:
@@ -101,8 +102,8 @@ def _advance(
     values: Array,
     tail: int,
     head: int,
-    tail_done: bool,
-    head_done: bool,
+    tail_unread: int,
+    head_unread: int,
     sign: int,
     after: Array,
     alive: Array,
@@ -130,10 +131,10 @@ def _advance(
                             fine &= abs(after[row, slot]) < _MATE
                             after[row, slot] = _UNUSED
                         after[row, 0] = _CLOSED
-            if tail_done:
-                fine &= abs(after[row, tail]) < _MATE
-                after[row, tail] = _UNUSED
-            if head_done:
-                fine &= abs(after[row, head]) < _MATE
-                after[row, head] = _UNUSED
+            for slot, unread in ((tail, tail_unread), (head, head_unread)):
+                if unread == 0:
+                    fine &= abs(after[row, slot]) < _MATE
+                    after[row, slot] = _UNUSED
+                elif unread == 1 and after[row, slot] == _UNUSED:
+                    after[row, slot] = _INSIDE  # either way, it can take no more
             alive[row] = fine

@@ -1,36 +1,16 @@
 """Reading sentential decision diagrams in the text format of the SDD package."""
 
 import random
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .builder import CircuitBuilder, Smoother
-from .form import Circuit
+from ..circuit import Circuit
+from ..circuit.builder import CircuitBuilder, Smoother
+from .lines import Line, expect_nodes, read_lines
 
 __all__ = ["read_sdd"]
 
-MAX_VARIABLES = 1_000_000
 _PRIME = 2**61 - 1
-
-
-class _Line(NamedTuple):
-    place: str
-    kind: str
-    numbers: list[int]
-
-    def error(self, problem: str) -> ValueError:
-        return ValueError(f"{self.place}: {problem}.")
-
-    def expect(self, count: int, form: str) -> list[int]:
-        if len(self.numbers) != count:
-            raise self.error(f"expected '{form}', but the line has {len(self.numbers)} numbers")
-        return self.numbers
-
-    def variable(self, number: int) -> int:
-        if not 1 <= number <= MAX_VARIABLES:
-            raise self.error(f"variables run from 1 to at most {MAX_VARIABLES:,}, not {number}")
-        return number - 1
 
 
 class _Node(NamedTuple):
@@ -54,28 +34,12 @@ def read_sdd(path: Path) -> Circuit:
     return translator.finish()
 
 
-def _records(path: Path) -> Iterator[_Line]:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    for number, content in enumerate(text.lower().splitlines(), 1):
-        words = content.split()
-        if words and not words[0].startswith(("c", "#")):
-            place = f"{path}, line {number}"
-            try:
-                yield _Line(place, words[0], [int(word) for word in words[1:]])
-            except ValueError:
-                problem = f"expected a letter and whole numbers, but got {content[:60]!r}"
-                raise ValueError(f"{place}: {problem}.") from None
-
-
-def _nodes(path: Path, header: str) -> list[_Line]:
+def _nodes(path: Path, header: str) -> list[Line]:
     """The lines after the header, which must count them."""
-    first, *lines = [*_records(path)] or [_Line(str(path), "", [])]
+    first, *lines = [*read_lines(path)] or [Line(path, 1, [""])]
     if first.kind != header:
         raise first.error(f"expected the header '{header} <number of nodes>'")
-    (count,) = first.expect(1, f"{header} <number of nodes>")
-    if count != len(lines) or not lines:
-        found = f"the header announces {count} nodes, but {len(lines)} follow"
-        raise first.error(f"{found}. Save or copy the file again")
+    expect_nodes(first, first.expect(1, f"{header} <number of nodes>")[0], len(lines))
     return lines
 
 
@@ -106,7 +70,7 @@ def _vtree_order(path: Path) -> list[int]:
     return order
 
 
-def _literal_order(lines: list[_Line]) -> list[int]:
+def _literal_order(lines: list[Line]) -> list[int]:
     """The same from the literals alone: the SDD package numbers a vtree from left to right."""
     leaves = {}
     for line in lines:
@@ -129,7 +93,7 @@ class _Translator:
         self.point = [generator.randrange(_PRIME) for _ in order]
         self.nodes: dict[int, _Node] = {}
 
-    def add(self, line: _Line) -> None:
+    def add(self, line: Line) -> None:
         if line.kind in ("t", "f"):
             line.expect(1, f"{line.kind.upper()} id")
             true = line.kind == "t"
@@ -140,14 +104,14 @@ class _Translator:
             node = self._decision(line)
         else:
             raise line.error(f"an SDD node is F, T, L or D, not {line.kind[:20]!r}")
-        if self.nodes.setdefault(line.numbers[0], node) is not node:
-            raise line.error(f"node {line.numbers[0]} is defined twice")
+        if self.nodes.setdefault(name := int(line.words[1]), node) is not node:
+            raise line.error(f"node {name} is defined twice")
 
     def finish(self) -> Circuit:
         root = next(reversed(self.nodes.values()))
         return self.builder.finish(self._widen(root, 0, len(self.position)))
 
-    def _literal(self, line: _Line) -> _Node:
+    def _literal(self, line: Line) -> _Node:
         literal = line.expect(3, "L id vtree literal")[2]
         variable = line.variable(abs(literal))
         if variable not in self.position:
@@ -156,8 +120,8 @@ class _Translator:
         leaf = self.builder.among(variable, [range(1, 2) if literal > 0 else range(1)])
         return _Node(leaf, start, start + 1, weight if literal > 0 else 1 - weight)
 
-    def _decision(self, line: _Line) -> _Node:
-        count = max(line.numbers[2], 1) if len(line.numbers) > 2 else 1
+    def _decision(self, line: Line) -> _Node:
+        count = max([*line.integers()[2:3], 1])
         names = line.expect(3 + 2 * count, "D id vtree count, then that many pairs")[3:]
         if unknown := [name for name in names if name not in self.nodes]:
             raise line.error(f"node {unknown[0]} must be defined before it is used")

@@ -1,0 +1,65 @@
+"""The lines of a text format for circuits or clauses, and errors that name them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+MAX_VARIABLES = 1_000_000
+
+
+class Line(NamedTuple):
+    """A line that is not blank, in lower case."""
+
+    path: Path
+    number: int
+    words: list[str]
+
+    @property
+    def kind(self) -> str:
+        return self.words[0]
+
+    @property
+    def comment(self) -> bool:
+        return self.kind.startswith(("c", "#"))
+
+    def error(self, problem: str) -> ValueError:
+        return ValueError(f"{self.path}, line {self.number}: {problem}.")
+
+    def unexpected(self, form: str) -> ValueError:
+        return self.error(f"expected {form}, but got {' '.join(self.words)[:60]!r}")
+
+    def integers(self, start: int = 1, form: str = "a letter and whole numbers") -> list[int]:
+        try:
+            return [*map(int, self.words[start:])]
+        except ValueError:
+            raise self.unexpected(form) from None
+
+    def expect(self, count: int, form: str) -> list[int]:
+        """The numbers after the first word."""
+        numbers = self.integers()
+        if len(numbers) != count:
+            raise self.error(f"expected '{form}', but the line has {len(numbers)} numbers")
+        return numbers
+
+    def variable(self, number: int, most: int = MAX_VARIABLES) -> int:
+        if not 1 <= number <= most:
+            raise self.error(f"variables run from 1 to at most {most:,}, not {number}")
+        return number - 1
+
+    def size(self, variables: int) -> int:
+        """A header's number of variables."""
+        return variables and self.variable(variables) + 1
+
+
+def read_lines(path: Path, comments: bool = False) -> Iterator[Line]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, text in enumerate(file, 1):
+            line = Line(path, number, text.lower().split())
+            if line.words and (comments or not line.comment):
+                yield line
+
+
+def expect_nodes(header: Line, count: int, found: int) -> None:
+    if count != found or not found:
+        problem = f"the header announces {count} nodes, but {found} follow"
+        raise header.error(f"{problem}. Save or copy the file again")

@@ -1,0 +1,5 @@
+"""From clauses to a circuit, by a search from the top down that splits into independent parts."""
+
+from .clauses import Search
+
+__all__ = ["Search"]
