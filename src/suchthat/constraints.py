@@ -10,21 +10,15 @@ from typing import Any, SupportsIndex, overload
 from torch import Tensor
 from torch.distributions import Distribution
 
-from .batches.arguments import Arguments, Batch, Parameters
-from .batches.checking import Layout, Layouts, check_flat, check_rows
-from .batches.flat import flat_batches, flat_shape
+from .batches.arguments import Arguments, Parameters
+from .batches.checking import Layouts, check_flat, check_rows
 from .batches.ragged import Mask
 from .batches.running import Runner
 from .budget import Budget
+from .calls import Call
 from .compiling.cache import Resolver
-from .compiling.fuzzy import compile_fuzzy, under
-from .compiling.planning import make_queries
 from .compiling.problem import Form
-from .errors import TooComplexError
-from .grouped import GroupedQueries
-from .progress import Progress
-from .queries import Queries
-from .solvers import Choice, TNorm, chosen
+from .solvers import Choice, Chosen, Estimate, chosen, offering
 
 __all__ = ["Constraint", "constraint"]
 
@@ -119,6 +113,8 @@ class Constraint:
             mask: For a padded batch, a bool tensor that is False at absent entries, or a
                 dictionary with one for each padded argument.
             index: For flat arguments, each entry's group. The groups are then the batch.
+            solver: `"exact"`, or an approximation: `"sample"`, `"product"`, `"godel"`,
+                `"lukasiewicz"`, or an object as in `suchthat.solvers`.
 
         Example:
             >>> import torch
@@ -129,10 +125,30 @@ class Constraint:
         """
         return self._queries(args, kwargs, mask, index, chosen(solver)).log_prob()
 
+    def estimate(
+        self,
+        /,
+        *args: Any,
+        mask: Mask = None,
+        index: Tensor | None = None,
+        solver: Choice = "sample",
+        **kwargs: Any,
+    ) -> Estimate:
+        """log P(C) by sampling, and its standard error. `solver=Sample(draws)` sets the effort."""
+        return self._queries(args, kwargs, mask, index, offering("estimate", solver)).estimate()
+
     def condition(
-        self, /, *args: Any, mask: Mask = None, index: Tensor | None = None, **kwargs: Any
+        self,
+        /,
+        *args: Any,
+        mask: Mask = None,
+        index: Tensor | None = None,
+        solver: Choice = "exact",
+        **kwargs: Any,
     ) -> Any:
         """The distribution p(y | C). Raises `UnsatisfiableError` if C is impossible in a row.
+
+        With `solver="sample"` its samples are still valid, and its other answers are estimates.
 
         Example:
             >>> import torch
@@ -141,7 +157,9 @@ class Constraint:
             >>> either.condition(Bernoulli(probs=torch.tensor([[0.5, 0.5]]))).marginals
             tensor([[0.6667, 0.6667]])
         """
-        return self._queries(args, kwargs, mask, index).condition()
+        if solver != "exact" and "solver" in self._parameters.names[len(args) :]:
+            kwargs["solver"], solver = solver, "exact"
+        return self._queries(args, kwargs, mask, index, offering("condition", solver)).condition()
 
     def check(
         self,
@@ -185,7 +203,7 @@ class Constraint:
     ) -> str:
         """The engine and the compiled size, for these arguments or else for the latest query."""
         if args or kwargs:
-            self._queries(args, kwargs, mask, index)
+            self._queries(args, kwargs, mask, index, None)
         usage = self._usage
         if not usage.forms:
             return f"{self!r}: not compiled yet. Pass summary() the arguments of a query."
@@ -211,56 +229,22 @@ class Constraint:
     ) -> Tensor:
         return Runner(self.predicate, arguments, rows, real).all()
 
+    def _together(
+        self, arguments: Arguments, rows: Mapping[str, Tensor], real: Collection[str]
+    ) -> Tensor | None:
+        """The same, or `None` if that would take one run for each row."""
+        if type(self)._holds is not Constraint._holds:
+            return self._holds(arguments, rows, real)
+        return Runner(self.predicate, arguments, rows, real).together()
+
     def _resolver(self, arguments: Arguments, constants: dict[str, Any]) -> Any:
         return Resolver(self.predicate, arguments, constants, self.specialize, self.budget)
 
     def _queries(
-        self,
-        args: Any,
-        kwargs: dict[str, Any],
-        mask: Mask,
-        index: Tensor | None,
-        solver: TNorm | None = None,
-    ) -> Queries:
+        self, args: Any, kwargs: dict[str, Any], mask: Mask, index: Tensor | None, solver: Chosen
+    ) -> Any:
         arguments, mask, index = self._parameters.bind(args, kwargs, mask, index)
-        if index is None:
-            batch = Batch(arguments, self.shared, mask)
-            events = [(name, variables.event_shape) for name, variables in batch.variables.items()]
-            events += [(name, tensor.shape[1:]) for name, tensor in batch.observed.items()]
-            layout = Layout(tuple(events), len(batch.shape), tuple(batch.random), batch.real)
-            self._layouts.note(layout, batch.shape)
-            return self._answer([batch], solver)[0]
-        values = self._batched(arguments)
-        flat, batches = flat_batches(arguments, values, self.shared, index)
-        shapes = {name: tuple(flat_shape(value)[1:]) for name, value in values.items()}
-        random = tuple(batches[0].random)
-        self._layouts.note(Layout(tuple(shapes.items()), 1, random, batches[0].real), None)
-        return GroupedQueries(
-            flat, self._answer(batches, solver), {name: len(shapes[name]) for name in random}
-        )
-
-    def _answer(self, batches: list[Batch], norm: TNorm | None) -> list[Queries]:
-        arguments, constants = batches[0].arguments, batches[0].constants
-        if norm is None:
-            resolver = self._resolver(arguments, constants)
-        else:
-            resolver = Resolver(
-                self.predicate, arguments, constants, self.specialize, self.budget, compile_fuzzy
-            )
-        find = resolver.find if norm is None else under(norm, resolver.find)
-        try:
-            with Progress(self):
-                queries = [make_queries(batch, find) for batch in batches]
-        except TooComplexError as error:
-            raise TooComplexError(
-                f"{self!r} is too complex to compile exactly: {error}\n"
-                "Try splitting it into smaller constraints and adding their losses, fewer outputs "
-                "at a time, or more room: constraint(..., budget=Budget(seconds=..., nodes=...))."
-            ) from None
-        usage = self._usage
-        usage.forms, usage.by_value = resolver.forms, resolver.by_value
-        usage.compilations += resolver.compilations
-        return queries
+        return Call(self, arguments, solver).queries(mask, index)
 
 
 @overload

@@ -11,6 +11,7 @@ from .batches.flat import Flat, flat_shape
 from .discrete.conditioned import TopK
 from .errors import UnsatisfiableError, refuse_impossible
 from .queries import Queries
+from .sampling.estimation import Estimate
 from .values import Solutions, pack, unpack
 
 __all__ = ["Grouped", "GroupedQueries"]
@@ -29,12 +30,20 @@ class GroupedQueries:
     def log_prob(self) -> Tensor:
         return self.flat.join_groups([bucket.log_prob() for bucket in self.buckets], 0)
 
+    def estimate(self) -> Estimate:
+        parts: list[Any] = list(self.buckets)
+        return _joined(self.flat, [part.estimate() for part in parts])
+
     def condition(self) -> "Grouped":
         try:
             return Grouped(self.flat, [bucket.condition() for bucket in self.buckets], self.dims)
         except UnsatisfiableError:
             refuse_impossible(self.log_prob())  # with the groups' own numbers
             raise
+
+
+def _joined(flat: Flat, estimates: Sequence[Estimate]) -> Estimate:
+    return Estimate(*(flat.join_groups(blocks, 0) for blocks in zip(*estimates, strict=True)))
 
 
 def _by_entry(name: str) -> Any:
@@ -66,6 +75,16 @@ class Grouped(Distribution):
     @property
     def support(self) -> constraints.Constraint:
         return Solutions(self, self._parts[0].support.is_discrete)
+
+    @property
+    def estimate(self) -> Estimate:
+        """log P(C) and its standard error for each group, with `solver="sample"`."""
+        return _joined(self._flat, [part.estimate for part in self._parts])
+
+    @property
+    def exact(self) -> Tensor:
+        """Which groups have exact samples, likewise."""
+        return self._flat.join_groups([part.exact for part in self._parts], 0)
 
     def _join(self, results: Sequence[Any], axis: int) -> Any:
         """Flat values from each bucket's padded ones."""

@@ -30,6 +30,11 @@ class DiscreteQueries:
     def log_prob(self) -> Tensor:
         return self.posterior.deliver(self.posterior.log_prob(), self.posterior.batch_shape)
 
+    def precise_log_prob(self) -> Tensor:
+        """The same in float64."""
+        log_prob = self.posterior.log_prob(dtype=torch.float64).view(self.posterior.batch_shape)
+        return log_prob.to(self.posterior.arguments[0].parameter.device)
+
     def condition(self) -> Conditioned:
         self.posterior.freeze()
         with torch.no_grad():

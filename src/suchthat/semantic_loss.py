@@ -72,7 +72,8 @@ def constraint_loss(
 
     Args:
         predicate_or_constraint: The rule C.
-        solver: How to compute P(C).
+        solver: How to compute P(C): `"exact"`, `"sample"`, `"product"`, `"godel"`,
+            `"lukasiewicz"`, or an object as in `suchthat.solvers`.
         reduction: `"mean"` or `"sum"` over the batch, or `"none"` for `[*batch]`.
         skip_impossible: Whether a row where C cannot hold counts as absent, with loss zero.
             Otherwise it raises `UnsatisfiableError`.

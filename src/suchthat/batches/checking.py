@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..variables import Variables
 from .flat import Flat
 from .ragged import assign_masks, group_rows
 
-__all__ = ["Layout", "Layouts", "check_flat", "check_rows"]
+__all__ = ["Layout", "Layouts", "as_predicate_sees", "check_flat", "check_rows"]
 
 # Takes `[rows, ...]` tensors, and the names of the real random ones.
 Holds = Callable[[Mapping[str, Tensor], Collection[str]], Tensor]
@@ -19,12 +20,18 @@ _REMEMBERED = 256
 
 
 class Layout(NamedTuple):
-    """What a query showed: the shape of each tensor in one row, and which are random."""
+    """What a query showed: the shape of each tensor in one row, and which are random.
+
+    Attributes:
+        real: The random arguments with real values.
+        variables: What the formula took each random argument for.
+    """
 
     events: tuple[tuple[str, tuple[int, ...]], ...]
     batch_dims: int
     random: tuple[str, ...] | None
-    real: bool = False
+    real: tuple[str, ...] = ()
+    variables: tuple[Variables | None, ...] = ()
 
 
 class Layouts:
@@ -91,7 +98,7 @@ def check_rows(holds: Holds, tensors: Mapping[str, Tensor], layout: Layout, mask
     result = torch.empty(count, dtype=torch.bool, device=next(iter(rows.values())).device)
     for group in group_rows(masks, count) if count else ():
         values = {name: group.unpad(name, x) for name, x in rows.items()}
-        result[group.rows] = holds(*_as_predicate_sees(values, layout))
+        result[group.rows] = holds(*as_predicate_sees(values, layout))
     return result.reshape(shape)
 
 
@@ -124,7 +131,7 @@ def _over_samples(mask: Any, shape: Sequence[int], batch_dims: int) -> Any:
     return mask
 
 
-def _as_predicate_sees(
+def as_predicate_sees(
     values: Mapping[str, Tensor], layout: Layout
 ) -> tuple[dict[str, Tensor], list[str]]:
     """The values with discrete ones as int64, and the names of the real random ones."""
@@ -135,18 +142,17 @@ def _as_predicate_sees(
     if random is None:
         # With no query to go by, the first tensor is random, and so are floats that look like it.
         (first, x), *others = values.items()
-        real = x.is_floating_point() and not _whole(x)
-        floats = [(name, x) for name, x in others if x.is_floating_point()]
-        random = (first, *(name for name, x in floats if real or ((x == 0) | (x == 1)).all()))
-    named = [name for name in random if name in values]
-    if real:
-        return dict(values), [name for name in named if values[name].is_floating_point()]
+        floats = {name: x for name, x in others if x.is_floating_point()}
+        bits = [name for name, x in floats.items() if ((x == 0) | (x == 1)).all()]
+        random, real = (first, *bits), () if _whole(x) else (first, *floats)
+    named = [name for name in random if name in values and name not in real]
     if fractional := [name for name in named if not _whole(values[name])]:
         raise ValueError(
             f"Argument {fractional[0]!r} stands for discrete values, but has some that are not "
             "whole. Pass a sample or a mode, not probabilities or logits."
         )
-    return {name: x.long() if name in named else x for name, x in values.items()}, []
+    seen = {name: x.long() if name in named else x for name, x in values.items()}
+    return seen, [name for name in real if name in values and values[name].is_floating_point()]
 
 
 def _whole(x: Tensor) -> bool:

@@ -61,11 +61,15 @@ class Runner:
     def all(self) -> Tensor:
         """The same as one tensor, with all rows at once where that gives the same."""
         first = next(iter(self.rows.values()))
-        if len(first) > _WORTH_BATCHING:
-            together = torch.vmap(lambda *row: verdict(self._run(row, Batchable(not self.real))))
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    return together(*self.rows.values()).to(first.device)
-            except Exception:  # a real error comes again below, from the row that has it
-                pass
+        if len(first) > _WORTH_BATCHING and (answers := self.together()) is not None:
+            return answers
         return torch.tensor(list(self.each()), dtype=torch.bool, device=first.device)
+
+    def together(self) -> Tensor | None:
+        """The answers from one run on all rows, if the predicate allows that."""
+        run = torch.vmap(lambda *row: verdict(self._run(row, Batchable(not self.real))))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return run(*self.rows.values()).to(next(iter(self.rows.values())).device)
+        except Exception:  # a real error comes again from the row that has it
+            return None

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..budget import Meter
+from ..errors import TooComplexError
 from ..formula import Formula, Node
 from ..tracing import NeedsValue, Replay, Trace, trace
 from ..variables import Variables
@@ -107,7 +108,11 @@ def compile_problem(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
     """Trace a predicate, compile its formula, and check the result against the predicate."""
     traced = trace_problem(problem, meter)
     fault = compile_fault(problem, traced)
-    form = _choose_form(problem, traced)
+    try:
+        form = _choose_form(problem, traced)
+    except TooComplexError as error:
+        error.traced = True  # type: ignore[attr-defined]
+        raise
     compiled = Compiled(form, traced.observations.replay(form.slots, problem.real), fault)
     verify(problem, compiled.bind(problem.observed, problem.rows), thorough)
     return compiled

@@ -1,8 +1,6 @@
 """Compiling a predicate for the t-norms."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -44,10 +42,6 @@ class _Guessing(FuzzyPlan):
         return np.zeros((self.rows, draws, count), np.int64)
 
 
-def under(norm: TNorm, find: Callable[..., list[Found]]) -> Callable[..., list[Found]]:
-    """The same search, with plans that use a t-norm."""
-
-    def found(*args: Any) -> list[Found]:
-        return [one._replace(bound=replace(one.bound, norm=norm)) for one in find(*args)]
-
-    return found
+def under(norm: TNorm, found: list[Found]) -> list[Found]:
+    """The same, with plans that use a t-norm."""
+    return [one._replace(bound=replace(one.bound, norm=norm)) for one in found]

@@ -121,6 +121,12 @@ class Discrete:
             return logsigmoid(torch.cat([-columns, columns], -1))
         return (_log(columns) if self.is_probs else columns).log_softmax(-1)
 
+    def log_probs_of(self, indices: Tensor) -> Tensor:
+        """Those of the values in `[draws, rows, variables]`, in that shape."""
+        if self.binary and not self.is_probs and len(indices) == 1:
+            return logsigmoid(self.columns(torch.float64) * (2 * indices - 1))
+        return self.log_probs().gather(2, indices.permute(1, 2, 0)).permute(2, 0, 1)
+
     def encode(self, indices: Tensor) -> Tensor:
         """Values as the distribution's own `sample` gives them, from `[..., variables]`."""
         values = self.variables.values(indices.to(self.parameter.device))

@@ -22,7 +22,7 @@ from ..values import Solutions, Values, leading_shape, non_negative, pack, unpac
 from .argument import Discrete
 from .posterior import Posterior
 
-__all__ = ["Conditioned", "TopK"]
+__all__ = ["Conditioned", "TopK", "check_k"]
 
 
 class TopK(NamedTuple):
@@ -30,6 +30,11 @@ class TopK(NamedTuple):
 
     values: Values
     log_probs: Tensor
+
+
+def check_k(k: int) -> None:
+    if not isinstance(k, int | np.integer) or k < 1:
+        raise ValueError(f"topk needs a whole number k of at least 1, but got {k!r}.")
 
 
 class Conditioned(Distribution):
@@ -121,12 +126,11 @@ class Conditioned(Distribution):
 
         A row with fewer solutions repeats its mode in the remaining places, with `-inf` beside it.
         """
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise ValueError(f"topk needs a whole number k of at least 1, but got {k!r}.")
+        check_k(k)
         indices, found = self._posterior.plan.top(self._logits(torch.float64), k)
         missing = np.arange(k) >= found[:, None]
         indices = np.where(missing[..., None], indices[:, :1], indices)
-        log_probs = self._log_prob(torch.from_numpy(indices).transpose(0, 1))
+        log_probs = self._log_prob(torch.from_numpy(indices).transpose(0, 1), self.batch_shape)
         log_probs = log_probs.masked_fill(torch.from_numpy(missing.T), -math.inf)
         shape = (k, *self.batch_shape)
         return TopK(pack(self._encode(indices, (k,))), self._posterior.deliver(log_probs, shape))
@@ -186,38 +190,46 @@ class Conditioned(Distribution):
 
     def log_prob(self, value: Values) -> Tensor:
         """log p(value | C), which is `-inf` outside the constraint."""
-        decoded = [self._decode(*pair) for pair in unpack(value, self._posterior.random).items()]
-        shape = np.broadcast_shapes(
-            self.batch_shape, *(indices.shape[:-1] for indices, _ in decoded)
-        )
-        indices, valid = (
-            torch.cat([block.expand(*shape, -1) for block in blocks], -1).reshape(
-                math.prod(shape), sum(self._counts)
-            )
-            for blocks in zip(*decoded, strict=True)
-        )
-        rows = self._rows(shape)
-        plan = self._posterior.plan
+        shape, indices, in_range = self._decode(value)
+        rows, plan = self._rows(shape), self._posterior.plan
+        flat, valid = indices.flatten(0, 1).numpy(), in_range.flatten(0, 1).numpy()
         if plan.present is not None:
-            valid = valid | torch.from_numpy(~plan.present[rows])
-        inside = valid.all(1) & torch.from_numpy(plan.take(rows).contains(indices.numpy()))
-        log_prob = self._log_prob(indices, torch.from_numpy(rows)).masked_fill(~inside, -math.inf)
+            valid = valid | ~plan.present[rows]
+        inside = torch.from_numpy(valid.all(1) & plan.take(rows).contains(flat))
+        log_prob = self._log_prob(indices, shape).flatten().masked_fill(~inside, -math.inf)
         return self._posterior.deliver(log_prob, shape)
 
-    def _decode(self, name: str, value: Tensor) -> tuple[Tensor, Tensor]:
-        argument = self._posterior.random[name]
-        leading_shape(name, value, self.batch_shape, argument.variables.event_shape)
-        return argument.decode(value)
+    def log_prob_of_solution(self, value: Values) -> Tensor:
+        """The same in float64, without a test of the constraint."""
+        shape, indices, _ = self._decode(value)
+        return self._log_prob(indices, shape).view(shape).to(self._arguments[0].parameter.device)
 
-    def _log_prob(self, indices: Tensor, rows: Tensor | None = None) -> Tensor:
-        """log p(y) - log P(C) for `[..., variables]`, whose last leading axis is `rows` or all."""
-        rows = torch.arange(self.batch_shape.numel(), device="cpu") if rows is None else rows
-        total = -self._log_normaliser()[rows]
-        for table, block in zip(
-            self._tables(self._arguments), indices.split(self._counts, -1), strict=True
+    def _decode(self, value: Values) -> tuple[tuple[int, ...], Tensor, Tensor]:
+        """A value's leading axes, and as `[draws, rows, variables]` its indices and validity."""
+        decoded = []
+        for name, x in unpack(value, self._posterior.random).items():
+            argument = self._posterior.random[name]
+            leading_shape(name, x, self.batch_shape, argument.variables.event_shape)
+            decoded.append(argument.decode(x))
+        shape = np.broadcast_shapes(self.batch_shape, *(x.shape[:-1] for x, _ in decoded))
+        split = len(shape) - len(self.batch_shape)
+        flat = (math.prod(shape[:split]), math.prod(shape[split:]), sum(self._counts))
+        indices, valid = (
+            torch.cat([block.expand(*shape, -1) for block in blocks], -1).reshape(flat)
+            for blocks in zip(*decoded, strict=True)
+        )
+        return shape, indices, valid
+
+    def _log_prob(self, indices: Tensor, shape: Sequence[int]) -> Tensor:
+        """log p(y) - log P(C), `[draws, rows]`, for values whose leading axes had this shape."""
+        batch = tuple(shape[len(shape) - len(self.batch_shape) :])
+        q = self if batch == self.batch_shape else self.expand(batch)
+        total = -q._log_normaliser()
+        for argument, block, present in zip(
+            q._arguments, indices.split(self._counts, -1), q._present(), strict=True
         ):
-            variables = torch.arange(table.shape[1], device="cpu")
-            total = total + table[rows[:, None], variables, block].sum(-1)
+            logs = argument.log_probs_of(block)
+            total = total + (logs if present is None else logs.where(present, 0)).sum(-1)
         total = total.masked_fill(total == -math.inf, -math.inf)  # such a value has no gradient
         return total - total.detach().clamp(min=0)
 

@@ -51,6 +51,7 @@ def trace(
     """
     run = Run(meter, satisfiable, operate)
     run.real = any(variables.real for variables in random.values())
+    run.formula.degree = max(variables.degree for variables in random.values())
     stand_ins, first = {}, 0
     for name, variables in random.items():
         stand_ins[name] = _random_tensor(run, variables, first)

@@ -1,0 +1,171 @@
+"""From one call's arguments to what answers it: an engine, a t-norm, or a solver."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, cast
+
+from torch import Tensor
+
+from .batches.arguments import Arguments, Batch
+from .batches.checking import Layout
+from .batches.components import Components, has_mixture
+from .batches.flat import flat_batches, flat_shape
+from .batches.general import outlined, random_in, rearranged, unpadded, variables_of
+from .batches.ragged import Mask
+from .compiling.cache import Found, Resolver
+from .compiling.fuzzy import compile_fuzzy, under
+from .compiling.planning import make_queries
+from .errors import TooComplexError
+from .grouped import GroupedQueries
+from .mixtures import MixtureQueries
+from .progress import Progress
+from .queries import Queries
+from .sampling.forms import compile_for_draws
+from .sampling.judge import Judge, Subject
+from .sampling.query import Query
+from .solvers import Chosen, Solver, SolverQueries, TNorm
+from .values import base_of
+from .variables import Variables
+
+__all__ = ["Call"]
+
+
+class Call:
+    """One query of a constraint, which notes its layout and forms. Its batches share a resolver."""
+
+    def __init__(self, rule: Any, arguments: Arguments, solver: Chosen) -> None:
+        self.rule, self.arguments, self.solver = rule, arguments, solver
+        self._general = not (solver is None or isinstance(solver, TNorm))
+        self._resolver: Any = None
+
+    def queries(self, mask: Mask, index: Tensor | None) -> Queries:
+        if index is not None:
+            return self._grouped(index)
+        return self._padded(self.arguments, mask, top=True)
+
+    def _padded(self, arguments: Arguments, mask: Mask, top: bool = False) -> Queries:
+        plain = not (self._general or has_mixture(arguments))
+        batch = Batch(arguments if plain else outlined(arguments), self.rule.shared, mask)
+        kinds = batch.variables if plain else _kinds(arguments, batch)
+        events = {name: variables.event_shape for name, variables in batch.variables.items()}
+        if top:
+            shapes = events | {name: x.shape[1:] for name, x in batch.observed.items()}
+            self._note(shapes, len(batch.shape), kinds, batch.shape)
+        if plain:
+            return self._compiled(batch)
+        if self._general:
+            return self._solved(arguments, batch, kinds)
+
+        def answer(components: Components) -> Queries:
+            return self._padded(components.arguments, components.masks or None)
+
+        return MixtureQueries(Components.of(arguments, batch), answer, events)
+
+    def _grouped(self, index: Tensor) -> Queries:
+        arguments, random = self.arguments, random_in(self.arguments.values)
+        if has_mixture(arguments) and not self._general:
+            raise ValueError(
+                "With index=, each entry would be a mixture of its own, which only "
+                "solver='sample' can take. For one mixture a row, pad the rows and use mask=."
+            )
+        given = outlined(arguments) if self._general else arguments
+        values = self.rule._batched(given)
+        flat, batches = flat_batches(given, values, self.rule.shared, index)
+        shapes = {name: tuple(flat_shape(value)[1:]) for name, value in values.items()}
+        kinds = _kinds(arguments, batches[0]) if self._general else batches[0].variables
+        self._note(shapes, 1, kinds, None)
+        parts: list[Queries] = []
+        for batch, bucket in zip(batches, flat.groups.buckets, strict=True):
+            if self._general:
+                pad = {
+                    n: rearranged(base_of(x), partial(flat.pad, n, bucket=bucket))
+                    for n, x in random.items()
+                }
+                padded = Arguments(arguments.values | pad, arguments.positional)
+                parts.append(self._solved(padded, batch, _kinds(padded, batch)))
+            else:
+                parts.append(self._compiled(batch))
+        return GroupedQueries(flat, parts, {name: len(shapes[name]) for name in random})
+
+    def _note(
+        self, shapes: Mapping[str, Any], dims: int, kinds: Mapping[str, Any], batch_shape: Any
+    ) -> None:
+        layout = Layout(
+            tuple(shapes.items()), dims, tuple(kinds), _real(kinds), tuple(kinds.values())
+        )
+        self.rule._layouts.note(layout, batch_shape)
+
+    def find(self, random: Mapping[str, Variables], observed: Any, rows: int) -> list[Found]:
+        """The forms of some rows that have one shape. The constraint's summary learns of them."""
+        rule, solver = self.rule, self.solver
+        if self._resolver is None:
+            own = self.arguments.values.keys() - rule._batched(self.arguments).keys()
+            constants = {name: x for name, x in self.arguments.values.items() if name in own}
+            if solver is None:
+                self._resolver = rule._resolver(self.arguments, constants)
+            else:
+                compiler = compile_for_draws if self._general else compile_fuzzy
+                self._resolver = Resolver(
+                    rule.predicate,
+                    self.arguments,
+                    constants,
+                    rule.specialize,
+                    rule.budget,
+                    compiler,
+                )
+        resolver, before = self._resolver, self._resolver.compilations
+        try:
+            found = resolver.find(random, observed, rows)
+        except TooComplexError as error:
+            raise TooComplexError(self._advice(error, random)) from None
+        usage = rule._usage
+        usage.forms, usage.by_value = resolver.forms, resolver.by_value
+        usage.compilations += resolver.compilations - before
+        return under(solver, found) if isinstance(solver, TNorm) else found
+
+    def _advice(self, error: TooComplexError, random: Mapping[str, Variables]) -> str:
+        """A t-norm needs the formula, so it is no help where tracing ran out."""
+        fuzzy = self.solver is None and getattr(error, "traced", False) and not _real(random)
+        solvers = "solver='sample', which takes any predicate"
+        if fuzzy:
+            solvers = f"solver='product', 'godel' or 'lukasiewicz' (t-norms), or {solvers}"
+        how = "exactly" if self.solver is None else "for a t-norm"
+        return (
+            f"{self.rule!r} is too complex to compile {how}: {error}\n"
+            f"To approximate it, give the loss or log_prob() {solvers}.\n"
+            "Try splitting it into smaller constraints and adding their losses, fewer outputs "
+            "at a time, or more room: constraint(..., budget=Budget(seconds=..., nodes=...))."
+        )
+
+    def _compiled(self, batch: Batch) -> Queries:
+        batch.holds = partial(self.rule._holds, batch.arguments)
+        with Progress(self.rule):
+            return make_queries(batch, self.find)
+
+    def _solved(self, arguments: Arguments, batch: Batch, kinds: Mapping[str, Any]) -> Queries:
+        observed, masks = (
+            {name: x.reshape((*batch.shape, *x.shape[1:])) for name, x in tensors.items()}
+            for tensors in (batch.observed, batch.masks)
+        )
+        random = {
+            name: unpadded(x, masks[name]) if name in masks else x
+            for name, x in random_in(arguments.values).items()
+        }
+        real = _real(kinds)
+        subject = Subject(
+            partial(self.rule._together, arguments, real=real),
+            partial(self.rule._holds, arguments, real=real),
+            self.find,
+        )
+        judge = Judge.of(subject, batch, kinds, real)
+        query = Query(random, observed, masks, batch.shape, judge, self.rule.budget.seconds)
+        return SolverQueries(cast(Solver, self.solver), query)
+
+
+def _kinds(arguments: Arguments, batch: Batch) -> dict[str, Variables | None]:
+    random = random_in(arguments.values).items()
+    return {name: variables_of(x, batch.variables[name].shape) for name, x in random}
+
+
+def _real(kinds: Mapping[str, Variables | None]) -> tuple[str, ...]:
+    return tuple(name for name, variables in kinds.items() if variables and variables.real)
