@@ -1,5 +1,6 @@
 """Building the binary decision diagram of a formula, under one variable order."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterable, Sequence
 from fractions import Fraction
@@ -35,6 +36,7 @@ class Diagram:
     """Answers range questions about nodes with diagrams, asking only what the root needs.
 
     Running out of nodes or of `steps` raises `MemoryError`, so that a caller can try another order.
+    So does taking longer than `steps` should. `most_steps` limits their number alone.
     """
 
     def __init__(
@@ -45,9 +47,11 @@ class Diagram:
         manager: BDDManager,
         meter: Meter,
         steps: int,
+        most_steps: float = math.inf,
     ) -> None:
         self._formula, self._structure, self._manager = formula, structure, manager
-        self._order, self._meter, self._steps = order, meter, steps
+        self._order, self._meter = order, meter
+        self._steps = self._allowed = int(min(steps, most_steps))
         self._deadline = Clock.now() + steps * _SLOWEST_STEP
         starts = [0, *accumulate(map(bits, order))]
         manager.add_vars(max(starts[-1] - manager.num_vars(), 0))
@@ -57,6 +61,10 @@ class Diagram:
         self._sorted: dict[Node, list[int]] = {}  # each table's cells, by output
         self._chains: dict[Node, tuple[_Link | None, Value]] = {}
         self._links: dict[tuple[Node, Value, _Link | None], _Link] = {}
+
+    @property
+    def steps_taken(self) -> int:
+        return self._allowed - self._steps
 
     def build(self, conjuncts: Sequence[Node]) -> BDDFunction:
         """The diagram of a conjunction."""
@@ -86,7 +94,7 @@ class Diagram:
                 question, routine = waiting.pop()
                 continue
             self._steps -= 1
-            if self._steps < 0 or not self._steps % 16:
+            if self._steps < 0 or not self._steps % 32:
                 self._check()
             low, high = node.snap(low, high)
             if low > high:

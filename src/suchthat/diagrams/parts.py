@@ -1,5 +1,6 @@
 """Splitting a formula into independent parts, and compiling each under the best order found."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -129,17 +130,20 @@ def _race(
 ) -> Iterator[tuple[Order, BDDFunction] | None]:
     """Give each order a little room, so that a bad one never costs much. Asked again, give more."""
     meter, most = formula.meter, formula.meter.budget.nodes
-    slack = 20 * len(structure.depth)
+    slack, fewest = 20 * len(structure.depth), math.inf
 
     def attempt(
         order: Order, capacity: int, steps: int, machine: bool = False
     ) -> BDDFunction | None:
+        nonlocal fewest
         meter.check()
         with suppress(MemoryError):
             tables = transitions(structure, conjuncts, order, steps, meter) if machine else None
             manager = host.manager(min(capacity, 4 * most))
-            diagram = Diagram(formula, structure, order, manager, meter, steps + slack)
-            return diagram.build(conjuncts) if tables is None else diagram.follow(tables)
+            diagram = Diagram(formula, structure, order, manager, meter, steps + slack, fewest)
+            built = diagram.build(conjuncts) if tables is None else diagram.follow(tables)
+            fewest = min(fewest, 1.25 * diagram.steps_taken + 256)  # a better order needs no more
+            return built
         return None
 
     orders: dict[Order, BDDFunction | None] = {}

@@ -34,7 +34,7 @@ def as_pairs(edges: Any, meaning: str) -> Array:
     if isinstance(edges, Traced):
         edges = np.reshape([int(end) for end in edges.flatten()], edges.shape)
     elif isinstance(edges, Tensor):
-        edges = edges.tolist()
+        edges = edges.numpy(force=True)
     elif not isinstance(edges, np.ndarray):
         edges = list(edges.items() if isinstance(edges, Mapping) else edges)
     if not len(edges):

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ..tracing.values import Traced
 from .inputs import as_pairs, as_tensor
 
 __all__ = ["hierarchy", "implies"]
@@ -37,5 +38,10 @@ def hierarchy(y: Any, edges: Any) -> Any:
             f"hierarchy() needs a vector with one bit for each label, and edges names labels up to "
             f"{pairs.max(initial=0)}, but y has shape {tuple(y.shape)}."
         )
-    children, parents = torch.from_numpy(pairs.T)
-    return implies(y[children], y[parents]).all()
+    if not isinstance(y, Traced) or y.source:
+        children, parents = torch.from_numpy(pairs.T)
+        return implies(y[children], y[parents]).all()
+    formula = y.run.formula  # the same, without the cost of tracing each entry's operations
+    on = [*map(formula.truth, y.nodes())]
+    orphans = (formula.and_(on[child], formula.not_(on[parent])) for child, parent in pairs.tolist())
+    return Traced.of(y.run, [formula.and_(*map(formula.not_, orphans))], (), torch.bool)

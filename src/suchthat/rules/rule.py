@@ -47,7 +47,11 @@ class Rule(ABC):
     def __call__(self, values: Any) -> Any:
         """Whether it holds of a plain or traced vector, as a tensor with no axes."""
         if not isinstance(values, Traced):
-            return _Holds.apply(values.detach(), self)
+            try:
+                row = np.array([values.tolist()])
+            except RuntimeError:  # it stands for all the rows of a `torch.vmap`
+                return _Holds.apply(values.detach(), self)
+            return torch.tensor(bool(self.holds(row)[0]), device=values.device)
         if values.source:
             return derive(values.run, self.__call__, values)
         nodes = [values.run.formula.bounded(node) for node in values.nodes()]
