@@ -97,7 +97,9 @@ def addition(length):
         for place in reversed(range(length)):
             first, column = 31 * place + 1, manager.false()
             a, b, c = ([digit(first + 10 * i, k) for k in range(10)] for i in range(3))
-            carries = [manager.literal(x) for x in (1 - first, first - 1)] if place else [manager.true()]
+            carries = (
+                [manager.literal(x) for x in (1 - first, first - 1)] if place else [manager.true()]
+            )
             for x, y, carry in itertools.product(range(10), range(10), range(len(carries))):
                 over, rest = divmod(x + y + carry, 10)
                 out = manager.literal((first + 30) * (2 * over - 1))
@@ -114,7 +116,9 @@ def addition(length):
         return true.flatten(1), torch.cat([0 * digits, 0 * sums, carries[1]], 2).flatten(1)
 
     logits = torch.randn(BATCH, 2, length, 10)
-    return Task(lambda y, total: (y * places).sum() == total, logits, 31 * length, build, weights, (totals,))
+    return Task(
+        lambda y, total: (y * places).sum() == total, logits, 31 * length, build, weights, (totals,)
+    )
 
 
 def paths():
@@ -140,7 +144,9 @@ def paths():
         return torch.cat([true, NEVER * (1 - chosen)], 1), torch.cat([false, NEVER * chosen], 1)
 
     logits = torch.randn(BATCH, 24)
-    return Task(lambda y, ends: rules.simple_path(y, edges, *ends), logits, 40, build, weights, (ends,))
+    return Task(
+        lambda y, ends: rules.simple_path(y, edges, *ends), logits, 40, build, weights, (ends,)
+    )
 
 
 def clauses_of(path):
@@ -157,7 +163,9 @@ def hierarchy(path):
 def three_sat(variables, clauses):
     literals, logits = torch.tensor(clauses), torch.randn(BATCH, variables)
     indices, values = literals.abs() - 1, (literals > 0).long()
-    return Task(lambda y: (y[indices] == values).any(1), logits, variables, conjoin(clauses), of_bits)
+    return Task(
+        lambda y: (y[indices] == values).any(1), logits, variables, conjoin(clauses), of_bits
+    )
 
 
 def tasks(folder):
@@ -218,5 +226,7 @@ if __name__ == "__main__":
     print("\nFrom the compiled file\n\n" + heading.format("KLay"))
     for path in sorted(folder.glob("*.sdd")):
         if path.stem in names or not names:
-            losses = (lambda logits, read=read, path=path: read(path)(logits) for read in (ours, theirs))
+            losses = (
+                lambda logits, read=read, path=path: read(path)(logits) for read in (ours, theirs)
+            )
             compare(path.stem, make_logits(path, BATCH), *losses, repeats=3)

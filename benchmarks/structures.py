@@ -111,7 +111,10 @@ def measure(name):
     torch.manual_seed(0)
     for warm_up in [(paths_with_evidence, 2), (tree, 100)]:
         compiled(*warm_up)
-    runs = sorted((compiled(*CASES[name]) for _ in range(21 if "Sudoku" in name else 1)), key=lambda run: run[0])
+    runs = sorted(
+        (compiled(*CASES[name]) for _ in range(21 if "Sudoku" in name else 1)),
+        key=lambda run: run[0],
+    )
     seconds, edges, step = runs[len(runs) // 2]
     spread = f" (median of {len(runs)}, at most {runs[-1][0]:.2f})" * (len(runs) > 1)
     (loss,) = milliseconds(step, rounds=1)

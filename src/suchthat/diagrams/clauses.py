@@ -1,11 +1,13 @@
 """Conjuncts as clauses, for the search. A variable with over two values has a bit for each."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import combinations, islice
 
+from ..budget import Meter
 from ..circuit import CircuitBuilder
 from ..formula import Formula, Node, Op, conjuncts, flatten
-from ..search import Search
+from ..search import search
 from .machine import transitions
 from .order import Order, Structure
 
@@ -23,7 +25,7 @@ def as_search(
     variables: Order,
     builder: CircuitBuilder,
     plain: bool,
-) -> Search | None:
+) -> Callable[[Meter], int] | None:
     """The search for a conjunction, if each part is a few clauses.
 
     Args:
@@ -36,7 +38,7 @@ def as_search(
         clauses = [clause for part in parts for clause in encoder.clauses(part)]
     except MemoryError:
         return None
-    return Search([*encoder.one_hot, *clauses], encoder.factors, builder, formula.meter)
+    return partial(search, [*encoder.one_hot, *clauses], encoder.factors, builder)
 
 
 def _is_simple(node: Node) -> bool:

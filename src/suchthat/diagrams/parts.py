@@ -20,9 +20,7 @@ from .machine import transitions
 from .order import Order, Structure
 
 _NEAR = 16
-_SEARCH_SHARE = (
-    0.85  # of the time, where the search comes first. It has the rest where it is second.
-)
+_SEARCH_SHARE = 0.85  # of the time, where the search comes first. Where second, it has the rest.
 
 
 def compile_formula(formula: Formula, root: Node, sizes: Sequence[int]) -> tuple[Circuit, Evidence]:
@@ -106,12 +104,12 @@ def _compile_part(
     search = make_search(plain=True) if _far_flung(structure, conjuncts, variables) else None
     if search:
         with suppress(TooComplexError):
-            return search.finish(meter.portion(_SEARCH_SHARE))
+            return search(meter.portion(_SEARCH_SHARE))
     race = _race(formula, structure, conjuncts, structure.candidates(conjuncts))
     best = next(race)
     if not best and not search and (search := make_search(plain=False)):
         with suppress(TooComplexError):
-            return search.finish(meter.portion(1 - _SEARCH_SHARE))
+            return search(meter.portion(1 - _SEARCH_SHARE))
     order, diagram = best or next(filter(None, race))
     return extract(diagram, order, builder, meter)
 

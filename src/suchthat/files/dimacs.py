@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..budget import Meter
 from ..circuit import Circuit, CircuitBuilder
-from ..search import Search
+from ..search import search
 from .lines import Line, read_lines
 
 __all__ = ["Cnf", "read_cnf"]
@@ -36,7 +36,7 @@ class Cnf:
         """The circuit of the solutions, in which the hidden variables do not appear."""
         builder = CircuitBuilder([2] * self.variables, self.variables)
         leaves = [(2 * index, 2 * index + 1) for index in range(self.variables)]
-        return builder.finish(Search(self.clauses, leaves, builder, meter, hidden).finish(meter))
+        return builder.finish(search(self.clauses, leaves, builder, meter, hidden))
 
     def literal(self, line: Line, number: int) -> int:
         return 2 * line.variable(abs(number), self.variables) + (number > 0)

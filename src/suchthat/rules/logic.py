@@ -43,5 +43,7 @@ def hierarchy(y: Any, edges: Any) -> Any:
         return implies(y[children], y[parents]).all()
     formula = y.run.formula  # the same, without the cost of tracing each entry's operations
     on = [*map(formula.truth, y.nodes())]
-    orphans = (formula.and_(on[child], formula.not_(on[parent])) for child, parent in pairs.tolist())
+    orphans = (
+        formula.and_(on[child], formula.not_(on[parent])) for child, parent in pairs.tolist()
+    )
     return Traced.of(y.run, [formula.and_(*map(formula.not_, orphans))], (), torch.bool)

@@ -1,5 +1,5 @@
 """From clauses to a circuit, by a search from the top down that splits into independent parts."""
 
-from .clauses import Search
+from .clauses import search
 
-__all__ = ["Search"]
+__all__ = ["search"]

@@ -15,6 +15,8 @@ ZERO, ONE = -1, 0  # nodes
 # A part on the stack: its range of `members`, its 128-bit code, and how far its two branches are.
 START, STOP, CODE, CHECK, BIT, PARENT, TRIED, FAILED, TRAIL, FACTORS, LEFT, RIGHT = range(12)
 FIELDS = 12
+_TWO = np.uint64(2)  # an unsigned index needs no check for being negative
+_SET = 2**62  # in `seen`, for a bit that has a value
 # The registers: the top of the stack, then how much of each array is in use.
 TOP, ASSIGNED, WAITING, NODES, ENTRIES, WORK, RESULT = range(7)
 
@@ -142,28 +144,30 @@ def _split(clauses: Clauses, state: State, parent: int) -> None:
     """Push the parts that a part has fallen into, and the factors of its other bits."""
     implied_starts, implied, occurrence_starts, occurrences, starts, literals = clauses[:6]
     factors, places, priorities, codes = clauses[6:]
-    registers, stack, values, _, members, queue, seen, scores, waiting = state[:9]
+    registers, stack, values, trail, members, queue, seen, scores, waiting = state[:9]
     start, stop, bits = stack[parent, START], stack[parent, STOP], len(members)
     now = work = registers[WORK] + 1
     end = start
+    for literal in trail[stack[parent, TRAIL] : registers[ASSIGNED]]:
+        seen[literal >> 1] = _SET
     for member in range(start, stop):
         seed = members[member]
         if seen[seed] == now:
             continue
         first = done = end
-        queue[end], seen[seed], scores[seed], end = seed, now, 0, end + 1
+        queue[end], seen[seed], end = seed, max(seen[seed], now), end + 1
         code = check = 0
         best, best_score = seed, -np.inf
         while done < end and not values[2 * seed]:
-            bit, done = queue[done], done + 1
+            bit, done = queue[np.uint64(done)], done + 1
             code, check = code + codes[bit, 0], check + codes[bit, 1]
-            for index in range(implied_starts[2 * bit], implied_starts[2 * bit + 2]):
-                other, work = implied[index] >> 1, work + 1
-                if not values[2 * other]:
-                    scores[bit] += 1
-                    if seen[other] != now:
-                        queue[end], seen[other], scores[other], end = other, now, 0, end + 1
-            for index in range(occurrence_starts[2 * bit], occurrence_starts[2 * bit + 2]):
+            links, both = 0, _TWO * bit
+            for index in range(implied_starts[both], implied_starts[both + _TWO]):
+                other = implied[index] >> np.uint32(1)  # no branches: they could not be predicted
+                last, queue[np.uint64(end)] = seen[other], other
+                seen[other], end = max(last, now), end + (last < now)
+                links, work = links + (last != _SET), work + 1
+            for index in range(occurrence_starts[both], occurrence_starts[both + _TWO]):
                 clause, work = occurrences[index], work + 1
                 if seen[bits + clause] == now:
                     continue
@@ -178,10 +182,11 @@ def _split(clauses: Clauses, state: State, parent: int) -> None:
                         other = literals[position] >> 1
                         if not values[2 * other]:
                             if seen[other] != now:
-                                queue[end], seen[other], scores[other], end = other, now, 0, end + 1
+                                queue[end], seen[other], end = other, now, end + 1
                             scores[other] += 1 + (64 >> min(2 * ways - 4, 7))
-            if scores[bit] + priorities[bit] > best_score:
-                best, best_score = bit, scores[bit] + priorities[bit]
+            score, scores[bit] = links + scores[bit] + priorities[bit], 0
+            if score > best_score:
+                best, best_score = bit, score
         if end - first > 1:
             top = registers[TOP] = registers[TOP] + 1
             stack[top, START], stack[top, STOP], stack[top, BIT] = first, end, best
@@ -214,7 +219,7 @@ def advance(clauses: Clauses, state: State, work: int) -> None:
                 items = waiting[part[FACTORS] : registers[WAITING]]
                 left, right = _multiply(registers, nodes, table, items)
             for literal in trail[part[TRAIL] : registers[ASSIGNED]]:
-                values[literal] = values[literal ^ 1] = 0
+                values[literal] = values[literal ^ 1] = state.seen[literal >> 1] = 0
             registers[ASSIGNED], registers[WAITING] = part[TRAIL], part[FACTORS]
         entry = _entry(table, part[CODE], part[CHECK])
         # A part with hidden bits alone only needs one solution.
