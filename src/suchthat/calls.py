@@ -90,9 +90,7 @@ class Call:
     def _note(
         self, shapes: Mapping[str, Any], dims: int, kinds: Mapping[str, Any], batch_shape: Any
     ) -> None:
-        layout = Layout(
-            tuple(shapes.items()), dims, tuple(kinds), _real(kinds), tuple(kinds.values())
-        )
+        layout = Layout(tuple(shapes.items()), dims, tuple(kinds), _real(kinds))
         self.rule._layouts.note(layout, batch_shape)
 
     def find(self, random: Mapping[str, Variables], observed: Any, rows: int) -> list[Found]:

@@ -18,7 +18,9 @@ from .budget import Budget
 from .calls import Call
 from .compiling.cache import Resolver
 from .compiling.problem import Form
+from .errors import positions
 from .solvers import Choice, Chosen, Estimate, chosen, offering
+from .violations import Failures
 
 __all__ = ["Constraint", "constraint"]
 
@@ -183,16 +185,60 @@ class Constraint:
             >>> constraint(lambda y: y[0] or y[1]).check(torch.tensor([[0, 0], [0, 1]]))
             tensor([False,  True])
         """
+        return self._each_row(self._holds, args, kwargs, mask, index, batch_dims).bool()
+
+    def why(
+        self,
+        /,
+        *args: Any,
+        mask: Mask = None,
+        index: Tensor | None = None,
+        batch_dims: int | None = None,
+        **kwargs: Any,
+    ) -> Failures:
+        """The violated lines of the predicate, for each row that fails `check`. Print it.
+
+        Example:
+            >>> import torch
+            >>> @constraint
+            ... def ordered(y):
+            ...     return y[:-1] <= y[1:]
+            >>> failures = ordered.why(torch.tensor([[0, 1, 2], [0, 2, 1]]))
+            >>> [(row, found[0].expression, found[0].entries) for row, found in failures.items()]
+            [(1, 'y[:-1] <= y[1:]', ((1,),))]
+        """
+        cases: list[Runner] = []
+
+        def numbered(arguments: Arguments, rows: Mapping[str, Tensor], real: Any) -> Tensor:
+            fails, before = ~self._holds(arguments, rows, real), len(cases)
+            for row in zip(*(x[fails].split(1) for x in rows.values()), strict=True):
+                values = dict(zip(rows, row, strict=True))
+                cases.append(Runner(self.predicate, arguments, values, real))
+            return (before + fails.cumsum(0)) * fails
+
+        numbers = self._each_row(numbered, args, kwargs, mask, index, batch_dims).cpu()
+        rows = positions(numbers.flatten().nonzero()[:, 0], numbers.shape)
+        return Failures({r: cases[n - 1] for r, n in zip(rows, numbers[numbers > 0], strict=True)})
+
+    def _each_row(
+        self,
+        answer: Callable[..., Tensor],
+        args: Any,
+        kwargs: dict[str, Any],
+        mask: Mask,
+        index: Tensor | None,
+        batch_dims: int | None,
+    ) -> Tensor:
         if args and isinstance(args[0], tuple) and all(isinstance(x, Tensor) for x in args[0]):
             args, kwargs = self._parameters.spread(args, kwargs, self._layouts.random)
         arguments, mask, index = self._parameters.bind(args, kwargs, mask, index)
         tensors = self._batched(arguments)
         if not tensors or any(isinstance(x, Distribution) for x in tensors.values()):
             raise TypeError(
-                "check() takes tensors of plain values, with a batch axis. For a distribution, "
-                "use log_prob() or condition()."
+                "check() takes tensors of plain values, with a batch axis, and so does why(). For "
+                "a distribution, use log_prob() or condition()."
             )
-        holds = functools.partial(self._holds, arguments)
+        holds = functools.partial(answer, arguments)
         layout = self._layouts.of(tensors, batch_dims, flat=index is not None)
         if index is None:
             return check_rows(holds, tensors, layout, mask)

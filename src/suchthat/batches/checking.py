@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..variables import Variables
 from .flat import Flat
 from .ragged import assign_masks, group_rows
 
-__all__ = ["Layout", "Layouts", "as_predicate_sees", "check_flat", "check_rows"]
+__all__ = ["Layout", "Layouts", "check_flat", "check_rows"]
 
-# Takes `[rows, ...]` tensors, and the names of the real random ones.
+# Takes `[rows, ...]` tensors and the names of the real random ones, and gives each row an integer.
 Holds = Callable[[Mapping[str, Tensor], Collection[str]], Tensor]
 
 _REMEMBERED = 256
@@ -24,14 +23,12 @@ class Layout(NamedTuple):
 
     Attributes:
         real: The random arguments with real values.
-        variables: What the formula took each random argument for.
     """
 
     events: tuple[tuple[str, tuple[int, ...]], ...]
     batch_dims: int
     random: tuple[str, ...] | None
     real: tuple[str, ...] = ()
-    variables: tuple[Variables | None, ...] = ()
 
 
 class Layouts:
@@ -95,10 +92,10 @@ def check_rows(holds: Holds, tensors: Mapping[str, Tensor], layout: Layout, mask
     masks = {}
     if mask is not None:
         masks = assign_masks(_over_samples(mask, shape, dims), torch.Size(shape), events)
-    result = torch.empty(count, dtype=torch.bool, device=next(iter(rows.values())).device)
+    result = torch.empty(count, dtype=torch.int64, device=next(iter(rows.values())).device)
     for group in group_rows(masks, count) if count else ():
         values = {name: group.unpad(name, x) for name, x in rows.items()}
-        result[group.rows] = holds(*as_predicate_sees(values, layout))
+        result[group.rows] = holds(*_as_predicate_sees(values, layout)).long()
     return result.reshape(shape)
 
 
@@ -131,7 +128,7 @@ def _over_samples(mask: Any, shape: Sequence[int], batch_dims: int) -> Any:
     return mask
 
 
-def as_predicate_sees(
+def _as_predicate_sees(
     values: Mapping[str, Tensor], layout: Layout
 ) -> tuple[dict[str, Tensor], list[str]]:
     """The values with discrete ones as int64, and the names of the real random ones."""
