@@ -7,7 +7,7 @@ from oracle import Enumeration
 from torch import distributions as d
 from torch.testing import assert_close
 
-from suchthat import TooComplexError, UnsatisfiableError, constraint, constraint_loss, mixtures
+from suchthat import Budget, TooComplexError, UnsatisfiableError, constraint, constraint_loss
 
 
 def parameters(*shapes):
@@ -60,17 +60,32 @@ def test_every_query_matches_enumeration(kind, shape):
         assert_same_function((y := q.rsample()), y.detach() + mean - mean.detach(), inputs)
 
 
-def test_the_mode_may_be_no_components_mode(monkeypatch):
+def test_the_mode_may_be_no_components_mode():
     probs = torch.tensor([[[0.6, 0.1, 0.1], [0.1, 0.6, 0.1], [0.1, 0.1, 0.6]]])
     q = constraint(lambda y: y.sum() <= 2).condition(mixture(torch.zeros(1, 3), d.Bernoulli(probs)))
     assert q.mode.tolist() == [[0, 0, 0]] and q.approximate_mode.sum() == 1
-    monkeypatch.setattr(mixtures, "_LONGEST_LIST", 1)
-    flat = mixture(torch.zeros(1, 2), d.Bernoulli(torch.tensor([[[0.55] * 3, [0.45] * 3]])))
+    flat = mixture(torch.zeros(1, 16), d.Bernoulli(logits=0.02 * torch.randn(1, 16, 300)))
     with pytest.raises(TooComplexError, match="approximate_mode"):
-        _ = constraint(lambda y: True).condition(flat).mode
+        _ = constraint(lambda y: y.any(), budget=Budget(seconds=0.3)).condition(flat).mode
     for query in (q.entropy, lambda: d.kl_divergence(q, q)):
         with pytest.raises(NotImplementedError, match="Estimate"):
             query()
+
+
+@pytest.mark.parametrize("scale", [0.3, 3.0])
+@pytest.mark.parametrize("predicate", [lambda y: y.sum() == 5, lambda y: y[:-1] + y[1:] < 2])
+def test_the_search_for_the_likeliest_matches_enumeration(scale, predicate):
+    probs = (scale * torch.randn(20, 6, 11, dtype=torch.float64)).sigmoid()
+    probs[torch.rand(probs.shape) < 0.1] = 0
+    p, rule = mixture(torch.randn(20, 6).double(), d.Bernoulli(probs)), constraint(predicate)
+    values = torch.cartesian_prod(*[torch.arange(2.0).double()] * 11)
+    values = values[rule.check(values)]
+    each = probs.where(values[:, None, None] == 1, 1 - probs).prod(-1)
+    joint = (each * p.mixture_distribution.probs).sum(-1)
+    for k in (1, 7):
+        best, log_probs = rule.condition(p).topk(k)
+        assert_close(log_probs.exp(), (joint / joint.sum(0)).topk(k, 0).values)
+        assert rule.check(best).all()
 
 
 def test_impossible_components_and_rows():

@@ -248,7 +248,8 @@ def test_a_solver_of_ones_own():
 def test_refusals():
     high = torch.ones(1, requires_grad=True)
     rule = constraint(lambda z, limit: z < limit)
-    for args in (d.Uniform(0.0, high), 0.5), (d.Normal(torch.zeros(1), 1.0), high):
+    shifted = d.TransformedDistribution(d.Exponential(torch.ones(1)), d.AffineTransform(high, 1))
+    for args in (d.Uniform(0.0, high), 0.5), (d.Normal(torch.zeros(1), 1.0), high), (shifted, 2):
         with pytest.raises(NotImplementedError, match="boundary"):
             rule.log_prob(*args, solver="sample").sum().backward()
     with pytest.raises(UnsupportedError, match="equality"):

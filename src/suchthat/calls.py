@@ -59,7 +59,7 @@ class Call:
         def answer(components: Components) -> Queries:
             return self._padded(components.arguments, components.masks or None)
 
-        return MixtureQueries(Components.of(arguments, batch), answer, events)
+        return MixtureQueries(Components.of(arguments, batch), answer, events, self.rule.budget)
 
     def _grouped(self, index: Tensor) -> Queries:
         arguments, random = self.arguments, random_in(self.arguments.values)

@@ -1,10 +1,9 @@
 """Mixtures as random arguments, on any engine: each component is one more row to it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
@@ -12,16 +11,16 @@ from torch.distributions import Distribution, constraints, register_kl
 from .batches.components import Components
 from .batches.general import log_sum
 from .batches.ragged import spread
+from .budget import Budget
+from .discrete.components import ConditionedComponents
 from .discrete.conditioned import TopK, check_k
-from .errors import TooComplexError, name_rows, positions, refuse_impossible
-from .queries import Queries
+from .errors import TooComplexError, refuse_impossible
+from .queries import DiscreteQueries, Queries
 from .values import Solutions, Values, leading_shape, pack, unpack
 
 __all__ = ["ConditionedMixture", "MixtureQueries"]
 
 _AT_ONCE = 2**22  # entries of values, over all components
-_LONGEST_LIST = 4096
-_MOST_SCORED = 2**29  # entries of candidates, over all components
 
 Events = dict[str, tuple[int, ...]]
 
@@ -35,9 +34,13 @@ class MixtureQueries:
     """
 
     def __init__(
-        self, components: Components, answer: Callable[[Components], Queries], events: Events
+        self,
+        components: Components,
+        answer: Callable[[Components], Queries],
+        events: Events,
+        budget: Budget,
     ) -> None:
-        self.components, self.answer, self.events = components, answer, events
+        self.components, self.answer, self.events, self.budget = components, answer, events, budget
         self.inner = answer(components)
 
     def log_prob(self) -> Tensor:
@@ -45,15 +48,19 @@ class MixtureQueries:
         return log_sum(each + self.components.log_weights.to(each.device)).to(each.dtype)
 
     def condition(self) -> "ConditionedMixture":
-        # Weights are differences of large logarithms, which need float64 where there is a choice.
-        each = self.inner.log_prob()
-        dtype, inner = each.dtype, self.inner
-        each = inner.precise_log_prob() if hasattr(inner, "precise_log_prob") else each
+        inner = self.inner
+        if isinstance(inner, DiscreteQueries):
+            parts = inner.components()
+            each, dtype = parts.log_masses, parts.dtype
+        else:
+            parts, dtype = None, (each := inner.log_prob()).dtype
         joint = each + self.components.log_weights.to(each.device)
         refuse_impossible(joint.detach().amax(-1))
         if not (possible := each > -math.inf).all():
-            inner = self.answer(self.components.with_stand_ins(possible))
-        return ConditionedMixture(inner.condition(), joint.log_softmax(-1), self.events, dtype)
+            parts, inner = None, self.answer(self.components.with_stand_ins(possible))
+        if parts is None:
+            parts = inner.components() if isinstance(inner, DiscreteQueries) else inner.condition()
+        return ConditionedMixture(parts, joint.log_softmax(-1), self.events, dtype, self.budget)
 
 
 class ConditionedMixture(Distribution):
@@ -69,12 +76,17 @@ class ConditionedMixture(Distribution):
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
 
     def __init__(
-        self, components: Any, log_weights: Tensor, events: Events, dtype: torch.dtype
+        self,
+        components: Any,
+        log_weights: Tensor,
+        events: Events,
+        dtype: torch.dtype,
+        budget: Budget,
     ) -> None:
         self.components, self._log_weights = components, log_weights
-        self._events, self._dtype = events, dtype
-        self._discrete = components.support.is_discrete
-        self.has_rsample = self._discrete and components.has_rsample
+        self._events, self._dtype, self._budget = events, dtype, budget
+        self._listed = isinstance(components, ConditionedComponents)
+        self.has_rsample = self._listed and components.has_rsample
         super().__init__(log_weights.shape[:-1], components.event_shape, validate_args=False)
 
     def __repr__(self) -> str:
@@ -82,7 +94,7 @@ class ConditionedMixture(Distribution):
 
     @property
     def support(self) -> constraints.Constraint:
-        return Solutions(self, self._discrete)
+        return Solutions(self, self._listed)
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> "ConditionedMixture":
         shape = (*batch_shape, self._log_weights.shape[-1])
@@ -91,6 +103,7 @@ class ConditionedMixture(Distribution):
             self._log_weights.expand(shape),
             self._events,
             self._dtype,
+            self._budget,
         )
 
     @property
@@ -153,17 +166,18 @@ class ConditionedMixture(Distribution):
 
     def log_prob(self, value: Values) -> Tensor:
         """log p(value | C), which is `-inf` outside the constraint."""
-        return self._mixed(self.components.log_prob(self._shared(value)))
+        return self._mixed(self._shared(value), tested=False).to(self._dtype)
 
-    def _mixed(self, each: Tensor) -> Tensor:
-        return log_sum(each + self._log_weights).to(self._dtype)
+    def _mixed(self, value: Values, tested: bool) -> Tensor:
+        """In float64, from a value with an axis for the components."""
+        parts = self.components
+        each = parts.scores(value, tested) if self._listed else parts.log_prob(value)
+        return log_sum(each + self._log_weights)
 
     def _step(self) -> int:
         """How many values of every component to handle at once."""
-        return max(_AT_ONCE // self._entries(), 1)
-
-    def _entries(self) -> int:
-        return max(self._log_weights.numel() * sum(map(math.prod, self._events.values())), 1)
+        entries = self._log_weights.numel() * sum(map(math.prod, self._events.values()))
+        return max(_AT_ONCE // max(entries, 1), 1)
 
     @torch.no_grad()
     def sample(self, sample_shape: Sequence[int] = ()) -> Values:
@@ -203,9 +217,8 @@ class ConditionedMixture(Distribution):
 
     def _scores(self, candidates: Sequence[Tensor]) -> Tensor:
         """`log_prob` of `[candidates, *batch, *event]` values that are known to be valid."""
-        log_prob = getattr(self.components, "log_prob_of_solution", self.components.log_prob)
         blocks = zip(*(x.split(self._step()) for x in candidates), strict=True)
-        return torch.cat([log_sum(log_prob(self._shared(x)) + self._log_weights) for x in blocks])
+        return torch.cat([self._mixed(self._shared(x), tested=True) for x in blocks])
 
     @property
     def mode(self) -> Values:
@@ -218,48 +231,24 @@ class ConditionedMixture(Distribution):
     def topk(self, k: int) -> TopK:
         """The `k` likeliest values, best first, for discrete arguments.
 
-        It lengthens the components' own lists until nothing unlisted can be among the best, and
-        raises `TooComplexError` if that needs more than 4,096 values of each, or too much work.
+        This is a search, which raises `TooComplexError` past the seconds of the rule's budget.
         """
         check_k(k)
-        if not (self._discrete and hasattr(self.components, "topk")):
+        if not self._listed:
             raise NotImplementedError(
                 "The joint maximum of this mixture has no exact form. q.approximate_mode is the "
                 "best of the components' modes, and is always valid."
             )
-        for length in self._lengths(k):
-            with torch.no_grad():
-                values, scores, unlisted = self._best_listed(k, length)
-            if not len(unsure := (scores[-1] < unlisted - 1e-9).flatten().nonzero()[:, 0]):
-                log_probs = self._scores(values).masked_fill(scores == -math.inf, -math.inf)
-                return TopK(pack(values), log_probs.to(self._dtype))
-        raise TooComplexError(
-            f"The likeliest values of this mixture are not proved by each component's best "
-            f"{length:,}, in {name_rows(positions(unsure.cpu(), self.batch_shape))}. "
-            "q.approximate_mode is the best of the components' modes, and is always valid."
-        )
-
-    def _lengths(self, k: int) -> Iterator[int]:
-        most = min(_LONGEST_LIST, _MOST_SCORED // (self._entries() * self._log_weights.shape[-1]))
-        yield (length := k)
-        while (length := 4 * length) <= most:
-            yield length
-
-    def _best_listed(self, k: int, length: int) -> tuple[list[Tensor], Tensor, Tensor]:
-        """The best of the components' lists, their scores, and a bound on any other's score."""
-        lists, dims = self.components.topk(length + 1), len(self.batch_shape)
-        values = [x[:length].movedim(dims + 1, 1).flatten(0, 1) for x in self._each(lists.values)]
-        beyond = self.components.log_prob_of_solution(pack(x[-1] for x in self._each(lists.values)))
-        beyond = beyond.masked_fill(lists.log_probs[-1] == -math.inf, -math.inf)
-        scores = self._scores(values)
-        if k > 1:
-            scores = scores.masked_fill(
-                _repeats(values, self.batch_shape).to(scores.device), -math.inf
-            )
-        scores, order = scores.topk(k, 0)
-        order = order.where(scores > -math.inf, order[:1])
-        best = [x.take_along_dim(spread(order, x.ndim), 0) for x in values]
-        return best, scores, log_sum(beyond + self._log_weights)
+        try:
+            values, empty = self.components.likeliest(self._log_weights, k, self._budget)
+        except TooComplexError as error:
+            raise TooComplexError(
+                f"The likeliest values of this mixture are not proved yet: {error}. Allow more with "
+                "constraint(..., budget=Budget(seconds=...)), or use q.approximate_mode, the best "
+                "of the components' modes, which is always valid."
+            ) from None
+        log_probs = self._scores(values).masked_fill(empty, -math.inf)
+        return TopK(pack(values), log_probs.to(self._dtype))
 
     def entropy(self) -> Tensor:
         raise NotImplementedError(
@@ -267,16 +256,6 @@ class ConditionedMixture(Distribution):
             "-q.log_prob(q.sample((n,))).mean(0), or take the lower bound "
             "(q.weights * q.components.entropy()).sum(-1), which has a gradient."
         )
-
-
-def _repeats(values: Sequence[Tensor], batch_shape: torch.Size) -> Tensor:
-    """Which of `[candidates, *batch, *event]` equal an earlier one of their row."""
-    count, rows = len(values[0]), batch_shape.numel()
-    table = torch.cat([x.long().reshape(count, rows, -1) for x in values], 2).cpu().numpy()
-    repeats = np.ones((count, rows), bool)
-    for row in range(rows):
-        repeats[np.unique(table[:, row], axis=0, return_index=True)[1], row] = False
-    return torch.from_numpy(repeats).view(count, *batch_shape)
 
 
 @register_kl(ConditionedMixture, ConditionedMixture)

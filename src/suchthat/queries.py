@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .discrete.components import ConditionedComponents
 from .discrete.conditioned import Conditioned
 from .discrete.posterior import Posterior
 from .errors import refuse_impossible
@@ -30,10 +31,10 @@ class DiscreteQueries:
     def log_prob(self) -> Tensor:
         return self.posterior.deliver(self.posterior.log_prob(), self.posterior.batch_shape)
 
-    def precise_log_prob(self) -> Tensor:
-        """The same in float64."""
-        log_prob = self.posterior.log_prob(dtype=torch.float64).view(self.posterior.batch_shape)
-        return log_prob.to(self.posterior.arguments[0].parameter.device)
+    def components(self) -> ConditionedComponents:
+        """`condition`, for a mixture. It leaves impossible rows to the caller."""
+        self.posterior.freeze()
+        return ConditionedComponents(self.posterior)
 
     def condition(self) -> Conditioned:
         self.posterior.freeze()

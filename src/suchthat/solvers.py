@@ -40,8 +40,8 @@ class Sample:
 
     Args:
         draws: How many each row gets.
-        particles: The population of multilevel splitting, which takes over in rows of real values
-            where few draws are valid. Zero turns it off.
+        particles: The population of multilevel splitting, which takes over in rows where few draws
+            are valid. Zero turns it off. For discrete values, `log_prob` and the loss never use it.
 
     Example:
         >>> from suchthat import constraint
@@ -65,7 +65,8 @@ class Sample:
             )
 
     def log_prob(self, query: Query) -> Tensor:
-        return self.estimate(query).log_prob
+        particles = self.particles if query.judge.real else 0
+        return Estimation(query, self.draws, particles).estimate().log_prob
 
     def estimate(self, query: Query) -> Estimate:
         return Estimation(query, self.draws, self.particles).estimate()

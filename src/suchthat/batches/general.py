@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributions import (
     Bernoulli,
     Categorical,
+    ComposeTransform,
     Distribution,
     Independent,
     MixtureSameFamily,
@@ -74,11 +75,16 @@ def innermost(distribution: Any) -> Distribution:
 
 def moving_bounds(distribution: Distribution) -> list[Tensor]:
     """The ends of a support that need a gradient."""
+    return [end for end in _ends(distribution) if isinstance(end, Tensor) and end.requires_grad]
+
+
+def _ends(distribution: Distribution) -> list[Any]:
     base = innermost(distribution)
-    if isinstance(base, TransformedDistribution) and type(base) is TransformedDistribution:
-        return moving_bounds(base.base_dist)
+    if type(base) is TransformedDistribution:
+        ends, move = _ends(base.base_dist), ComposeTransform(base.transforms)
+        return [move(end + torch.zeros_like(base.base_dist.sample())) for end in ends]
     ends = [getattr(_support(base), name, None) for name in ("lower_bound", "upper_bound")]
-    return [end for end in ends if isinstance(end, Tensor) and end.requires_grad]
+    return [end for end in ends if end is not None]
 
 
 def _support(distribution: Distribution) -> Any:

@@ -191,18 +191,19 @@ class Conditioned(Distribution):
     def log_prob(self, value: Values) -> Tensor:
         """log p(value | C), which is `-inf` outside the constraint."""
         shape, indices, in_range = self._decode(value)
-        rows, plan = self._rows(shape), self._posterior.plan
-        flat, valid = indices.flatten(0, 1).numpy(), in_range.flatten(0, 1).numpy()
-        if plan.present is not None:
-            valid = valid | ~plan.present[rows]
-        inside = torch.from_numpy(valid.all(1) & plan.take(rows).contains(flat))
+        inside = self._contains(shape, indices, in_range)
         log_prob = self._log_prob(indices, shape).flatten().masked_fill(~inside, -math.inf)
         return self._posterior.deliver(log_prob, shape)
 
-    def log_prob_of_solution(self, value: Values) -> Tensor:
-        """The same in float64, without a test of the constraint."""
-        shape, indices, _ = self._decode(value)
-        return self._log_prob(indices, shape).view(shape).to(self._arguments[0].parameter.device)
+    def _contains(
+        self, shape: Sequence[int], indices: Tensor, in_range: Tensor, step: int = 1
+    ) -> Tensor:
+        """Whether decoded values hold, flat, in every `step`-th row."""
+        rows, plan = self._rows(shape)[::step], self._posterior.plan
+        flat, valid = (x[:, ::step].flatten(0, 1).contiguous().numpy() for x in (indices, in_range))
+        if plan.present is not None:
+            valid = valid | ~plan.present[rows]
+        return torch.from_numpy(valid.all(1) & plan.take(rows).contains(flat))
 
     def _decode(self, value: Values) -> tuple[tuple[int, ...], Tensor, Tensor]:
         """A value's leading axes, and as `[draws, rows, variables]` its indices and validity."""

@@ -80,6 +80,7 @@ class FuzzyPlan:
         gradient[log_truth == -np.inf] = 0
         return log_truth, gradient
 
+    @torch.inference_mode()
     def _pass(self, logits: Tensor, observed: Array, out: Tensor | None) -> Tensor:
         program, rows = self.program, len(logits)
         truths = logits.new_empty(program.slots, rows)

@@ -114,7 +114,8 @@ class Sampled(Distribution):
         return UnsatisfiableError(
             f"Sampling found no valid value in {name_rows(named)}: the constraint is impossible "
             "there, or too unlikely. solver='exact' can tell which. Rare regions are in reach only "
-            "for real values, with a predicate that can be traced and float types fine enough.",
+            "with a predicate that can be traced, float types fine enough, and enough time: "
+            "constraint(..., budget=Budget(seconds=...)).",
             named,
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Independent, MixtureSameFamily, MultivariateNormal
@@ -10,8 +11,12 @@ from torch.distributions import Independent, MixtureSameFamily, MultivariateNorm
 from ..batches.general import LISTED, log_density, rearranged, total
 from ..discrete.argument import Discrete
 from ..errors import UnsupportedError
+from . import kernels
 
 __all__ = ["Draws", "draw"]
+
+# From weights `[sets, draws, rows]` to each value's total, `[sets, rows, variables, values]`.
+Tally = Callable[[Tensor], Tensor]
 
 
 class Draws(NamedTuple):
@@ -48,39 +53,46 @@ def _weighted(weights: Tensor, logs: Tensor) -> Tensor:
 
 def _listed(argument: Discrete, count: int) -> Draws:
     """The score needs only how often each value came."""
-    parameter, size = argument.parameter, argument.variables.size
-    shape, device = argument.variables.shape, parameter.device
-    dtype = torch.promote_types(parameter.dtype, torch.float32)
-    logs = argument.log_probs()[0].to(device)
+    logs = argument.log_probs()[0]
     probs = logs.detach().exp()
     if probs.isnan().any():
         raise FloatingPointError
-    if argument.binary:
-        noise = torch.rand(count, len(probs), dtype=dtype, device=device)
-        indices = torch.lt(noise, probs[:, 1].to(dtype), out=noise)
-        values = indices.view(count, *shape).to(parameter.dtype)
-    else:
-        sums = probs.cumsum(1)
-        sums = (sums / sums[:, -1:]).to(dtype)
-        noise = torch.rand(len(probs), count, dtype=dtype, device=device)
-        indices = torch.searchsorted(sums, noise, right=True).T
-        values = argument.encode(indices)
+    values, tally = (_bits if argument.binary else _classes)(argument, probs, count)
 
     def score(weights: Tensor) -> Tensor:
         sets, lead = len(weights), weights.shape[2:]
-        weights = weights.to(device, dtype).reshape(sets, count, lead.numel())
-        drawn = indices.reshape(count, lead.numel(), -1)
-        if argument.binary:
-            ones = torch.einsum("sdr,drv->srv", weights, drawn)
-            tally = torch.stack([weights.sum(1)[..., None] - ones, ones], -1)
-        else:
-            places = drawn.permute(1, 2, 0).expand(sets, -1, -1, -1)
-            tally = weights.new_zeros(*places.shape[:3], size)
-            tally.scatter_add_(3, places, weights.mT.contiguous()[:, :, None].expand_as(places))
-        table = logs.where(logs.isfinite(), 0).view(tally.shape[1:])
-        return (tally * table).sum((2, 3)).view(sets, *lead)
+        counts = tally(weights.reshape(sets, count, lead.numel())).cpu()
+        table = logs.where(logs.isfinite(), 0).view(counts.shape[1:])
+        return (counts * table).sum((2, 3)).view(sets, *lead).to(values.device)
 
     return Draws(values, score)
+
+
+def _bits(argument: Discrete, probs: Tensor, count: int) -> tuple[Tensor, Tally]:
+    dtype = torch.promote_types(argument.parameter.dtype, torch.float32)
+    bits = torch.rand(count, len(probs), dtype=dtype, device=argument.parameter.device)
+    bits.lt_(probs[:, 1].to(bits))
+
+    def tally(weights: Tensor) -> Tensor:
+        weights = weights.to(bits)
+        ones = torch.einsum("sdr,drv->srv", weights, bits.view(*weights.shape[1:], -1))
+        return torch.stack([weights.sum(1)[..., None] - ones, ones], -1)
+
+    return bits.view(count, *argument.variables.shape).to(argument.parameter.dtype), tally
+
+
+def _classes(argument: Discrete, probs: Tensor, count: int) -> tuple[Tensor, Tally]:
+    sums, indices = probs.cumsum(1), np.empty((count, len(probs)), np.int64)
+    seed = int(torch.randint(2**62, (), device="cpu"))
+    kernels.draw_classes((sums / sums[:, -1:]).numpy(), seed, indices)
+
+    def tally(weights: Tensor) -> Tensor:
+        drawn = indices.reshape(*weights.shape[1:], -1)
+        counts = np.zeros((len(weights), *drawn.shape[1:], probs.shape[1]))
+        kernels.tally(drawn, weights.to("cpu", torch.float64).contiguous().numpy(), counts)
+        return torch.from_numpy(counts)
+
+    return argument.encode(torch.from_numpy(indices)), tally
 
 
 def _mixed(mixture: MixtureSameFamily, count: int) -> Draws:

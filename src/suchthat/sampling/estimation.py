@@ -51,7 +51,7 @@ class Estimation:
 
         self.populations: list[tuple[Population, Tensor]] = []
         rare = (hits < min(_ENOUGH_HITS, _RARE * draws)).nonzero()[:, 0]
-        if particles and len(rare) and query.judge.real and query.judge.measures:
+        if particles and len(rare) and query.judge.measures:
             width = sum(query.event_shape(name).numel() for name in query.random)
             for rows in rare.split(max(_ENTRIES_A_POPULATION // (particles * width), 1)):
                 part, taken = query.take(rows)

@@ -6,6 +6,7 @@ of the population have their own products, whose spread is the standard error.
 """
 
 import math
+import time
 from itertools import cycle, islice
 
 import torch
@@ -42,12 +43,13 @@ class Population:
         self.level = torch.full((rows,), math.inf, dtype=torch.float64, device="cpu")
         # A move changes one entry of one argument alone, or all real entries together.
         alone = [(name, True) for name in query.random if query.event_shape(name).numel()]
-        self._kinds = [*alone, *alone, ("", False)]
+        self._kinds = [*alone, *alone, *[("", False)] * bool(query.judge.real)]
         self._steps = {kind: torch.full((rows,), 0.5, device="cpu") for kind in self._kinds}
         self._moves = 8 + 2 * min(sum(query.event_shape(n).numel() for n in query.random), 100)
         logs = torch.zeros(ISLANDS, rows, dtype=torch.float64, device="cpu")
         violation, levels = query.judge.violation(self.values), [self.level]
         active = torch.ones(rows, dtype=torch.bool, device="cpu")
+        deadline = time.monotonic() + query.seconds
         while active.any():
             self.level = self._next_level(violation).where(active, self.level)
             alive = (violation <= self.level).view(ISLANDS, self.size, rows)
@@ -56,6 +58,7 @@ class Population:
             self.values, violation = self._stir(survivors, survivors, self._moves)
             levels.append(self.level)
             active &= (self.level > 0) & (logs.amax(0) > _LEAST_LOG)
+            active &= time.monotonic() < deadline
             if len(levels) > _PATIENCE:
                 active &= self.level < (1 - _LEAST_FALL) * levels[-_PATIENCE]
         self.reached = self.level == 0
@@ -134,16 +137,19 @@ class Population:
         return steps
 
     def _jump(self, name: str, values: Tensor) -> Tensor:
-        """Give one variable any of its values."""
+        """Give one variable any of its values, or swap two variables' values."""
         variables = self.query.judge.variables[name]
         assert variables
         lead, device = values.shape[:2], values.device
         indices = (values.argmax(-1) if variables.one_hot else values.long()).reshape(*lead, -1)
-        place, value = (
+        place, other, value, swap = (
             torch.randint(limit, (*lead, 1), device=device)
-            for limit in (variables.count, variables.size)
+            for limit in (variables.count, variables.count, variables.size, 2)
         )
-        return variables.values(indices.scatter(2, place, value)).to(values.dtype)
+        own, theirs = indices.gather(2, place), indices.gather(2, other)
+        moved = indices.scatter(2, other, own.where(swap == 1, theirs))
+        moved.scatter_(2, place, theirs.where(swap == 1, value))
+        return variables.values(moved).to(values.dtype)
 
 
 def _select(values: Values, particles: Tensor) -> Values:
