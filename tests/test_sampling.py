@@ -89,14 +89,14 @@ def test_no_valid_draw_gives_a_finite_loss_and_an_infinite_error():
     loss = constraint_loss(rule, "sample")(p)
     assert_close(loss, torch.tensor(math.log(4000)))
     assert (torch.autograd.grad(loss, logits)[0] == 0).all()
-    assert rule.estimate(p).standard_error.isinf().all()
+    assert rule.estimate(p, solver=Sample(particles=0)).standard_error.isinf().all()
     with pytest.raises(UnsatisfiableError, match="no valid value in rows 0, 1"):
-        rule.condition(p, solver="sample")
+        rule.condition(p, solver=Sample(particles=0))
 
 
 def test_slow_rejection_stops_at_the_budget():
     rule = constraint(lambda y: y.all(), budget=Budget(seconds=0.05))
-    q = rule.condition(d.Bernoulli(torch.full((1, 11), 0.5)), solver=MANY)
+    q = rule.condition(d.Bernoulli(torch.full((1, 11), 0.5)), solver=Sample(40_000, 0))
     with pytest.raises(TooComplexError, match="fewer samples"):
         q.sample((100_000,))
 
@@ -175,6 +175,21 @@ def test_splitting_reaches_ordered_values():
     z = q.sample((300,))
     assert rule.check(z).all()
     assert_close(z.mean(0)[0], torch.arange(1, 13) / 13, atol=0.04, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("predicate", "p", "expected"),
+    [
+        (all_different, d.Categorical(torch.ones(1, 13, 13)), math.factorial(13) / 13**13),
+        (lambda y: y.sum() == 22, d.Bernoulli(torch.full((1, 24), 0.5)), 276 / 2**24),
+    ],
+)
+def test_splitting_reaches_rare_discrete_values(predicate, p, expected):
+    rule = constraint(predicate)
+    q = rule.condition(p, solver=Sample(particles=512))
+    assert_near(q.estimate, math.log(expected))
+    y = q.sample((40,))
+    assert rule.check(y).all() and len(y.unique(dim=0)) > 30
 
 
 def test_splitting_serves_the_rows_that_need_it_with_gradients():
@@ -276,3 +291,7 @@ def test_past_the_budget_the_error_names_solvers_that_work():
     with pytest.raises(TooComplexError, match=r"log_prob\(\) solver='sample'"):
         rule.log_prob(p)
     assert rule.log_prob(p, solver="sample").isfinite().all()
+    weights = torch.randint(10**9, (40,))
+    knapsack = constraint(lambda y: (weights * y).sum() <= 10**10, budget=Budget(nodes=3000))
+    with pytest.raises(TooComplexError, match=r"log_prob\(\) solver='sample'"):
+        knapsack.log_prob(bits(40))

@@ -1,7 +1,7 @@
 """From one call's arguments to what answers it: an engine, a t-norm, or a solver."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 from torch import Tensor
@@ -31,12 +31,15 @@ __all__ = ["Call"]
 
 
 class Call:
-    """One query of a constraint, which notes its layout and forms. Its batches share a resolver."""
+    """One query of a constraint, which notes its layout and forms. Its batches share a resolver.
+
+    The exact engines and the t-norms get a `Batch`, where a mixture's components are more rows.
+    Any other solver is general: it gets a `Query`, with the distributions as they came.
+    """
 
     def __init__(self, rule: Any, arguments: Arguments, solver: Chosen) -> None:
         self.rule, self.arguments, self.solver = rule, arguments, solver
         self._general = not (solver is None or isinstance(solver, TNorm))
-        self._resolver: Any = None
 
     def queries(self, mask: Mask, index: Tensor | None) -> Queries:
         if index is not None:
@@ -95,42 +98,37 @@ class Call:
 
     def find(self, random: Mapping[str, Variables], observed: Any, rows: int) -> list[Found]:
         """The forms of some rows that have one shape. The constraint's summary learns of them."""
-        rule, solver = self.rule, self.solver
-        if self._resolver is None:
-            own = self.arguments.values.keys() - rule._batched(self.arguments).keys()
-            constants = {name: x for name, x in self.arguments.values.items() if name in own}
-            if solver is None:
-                self._resolver = rule._resolver(self.arguments, constants)
-            else:
-                compiler = compile_for_draws if self._general else compile_fuzzy
-                self._resolver = Resolver(
-                    rule.predicate,
-                    self.arguments,
-                    constants,
-                    rule.specialize,
-                    rule.budget,
-                    compiler,
-                )
-        resolver, before = self._resolver, self._resolver.compilations
+        resolver, usage = self._resolver, self.rule._usage
+        before = resolver.compilations
         try:
             found = resolver.find(random, observed, rows)
         except TooComplexError as error:
             raise TooComplexError(self._advice(error, random)) from None
-        usage = rule._usage
         usage.forms, usage.by_value = resolver.forms, resolver.by_value
         usage.compilations += resolver.compilations - before
-        return under(solver, found) if isinstance(solver, TNorm) else found
+        return under(self.solver, found) if isinstance(self.solver, TNorm) else found
+
+    @cached_property
+    def _resolver(self) -> Any:
+        rule, arguments = self.rule, self.arguments
+        batched = rule._batched(arguments)
+        constants = {name: x for name, x in arguments.values.items() if name not in batched}
+        if self.solver is None:
+            return rule._resolver(arguments, constants)
+        compiler = compile_for_draws if self._general else compile_fuzzy
+        return Resolver(
+            rule.predicate, arguments, constants, rule.specialize, rule.budget, compiler
+        )
 
     def _advice(self, error: TooComplexError, random: Mapping[str, Variables]) -> str:
-        """A t-norm needs the formula, so it is no help where tracing ran out."""
-        fuzzy = self.solver is None and getattr(error, "traced", False) and not _real(random)
-        solvers = "solver='sample', which takes any predicate"
-        if fuzzy:
+        solvers = "solver='sample', which takes any predicate and learns where some draws are valid"
+        if self.solver is None and error.has_logic and not _real(random):
             solvers = f"solver='product', 'godel' or 'lukasiewicz' (t-norms), or {solvers}"
         how = "exactly" if self.solver is None else "for a t-norm"
         return (
             f"{self.rule!r} is too complex to compile {how}: {error}\n"
-            f"To approximate it, give the loss or log_prob() {solvers}.\n"
+            f"To approximate it, give the loss or log_prob() {solvers}. condition() takes "
+            "solver='sample' too.\n"
             "Try splitting it into smaller constraints and adding their losses, fewer outputs "
             "at a time, or more room: constraint(..., budget=Budget(seconds=..., nodes=...))."
         )

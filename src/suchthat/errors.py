@@ -20,7 +20,13 @@ Row = int | tuple[int, ...]
 
 
 class TooComplexError(RuntimeError):
-    """Compilation ran past its budget."""
+    """Compilation ran past its budget.
+
+    Attributes:
+        has_logic: Whether the rule has connectives that a t-norm could take apart.
+    """
+
+    has_logic = True
 
 
 class UnsupportedError(TypeError):

@@ -243,9 +243,9 @@ class ConditionedMixture(Distribution):
             values, empty = self.components.likeliest(self._log_weights, k, self._budget)
         except TooComplexError as error:
             raise TooComplexError(
-                f"The likeliest values of this mixture are not proved yet: {error}. Allow more with "
-                "constraint(..., budget=Budget(seconds=...)), or use q.approximate_mode, the best "
-                "of the components' modes, which is always valid."
+                f"The likeliest values of this mixture are not proved yet: {error}. Allow more "
+                "with constraint(..., budget=Budget(seconds=...)), or use q.approximate_mode, the "
+                "best of the components' modes, which is always valid."
             ) from None
         log_probs = self._scores(values).masked_fill(empty, -math.inf)
         return TopK(pack(values), log_probs.to(self._dtype))

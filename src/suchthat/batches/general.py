@@ -1,4 +1,4 @@
-"""Any distribution as a random argument: its kind, its rows, its padding and its density."""
+"""Any distribution as a random argument: its kind, its rows and its padding."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,14 +9,12 @@ from torch import Tensor
 from torch.distributions import (
     Bernoulli,
     Categorical,
-    ComposeTransform,
     Distribution,
     Independent,
     MixtureSameFamily,
     MultivariateNormal,
     Normal,
     OneHotCategorical,
-    TransformedDistribution,
 )
 
 from ..discrete.argument import Discrete, declared_batch_dims
@@ -29,14 +27,13 @@ from .ragged import spread
 __all__ = [
     "LISTED",
     "dtype_of",
-    "log_density",
+    "innermost",
     "log_sum",
     "log_weights",
-    "moving_bounds",
     "outlined",
     "random_in",
     "rearranged",
-    "total",
+    "support_of",
     "unpadded",
     "variables_of",
 ]
@@ -73,21 +70,7 @@ def innermost(distribution: Any) -> Distribution:
     return distribution
 
 
-def moving_bounds(distribution: Distribution) -> list[Tensor]:
-    """The ends of a support that need a gradient."""
-    return [end for end in _ends(distribution) if isinstance(end, Tensor) and end.requires_grad]
-
-
-def _ends(distribution: Distribution) -> list[Any]:
-    base = innermost(distribution)
-    if type(base) is TransformedDistribution:
-        ends, move = _ends(base.base_dist), ComposeTransform(base.transforms)
-        return [move(end + torch.zeros_like(base.base_dist.sample())) for end in ends]
-    ends = [getattr(_support(base), name, None) for name in ("lower_bound", "upper_bound")]
-    return [end for end in ends if end is not None]
-
-
-def _support(distribution: Distribution) -> Any:
+def support_of(distribution: Distribution) -> Any:
     try:
         return distribution.support
     except NotImplementedError:
@@ -113,7 +96,7 @@ def variables_of(distribution: Distribution, event: tuple[int, ...]) -> Variable
     if isinstance(base, LISTED):
         kind = Discrete.of("y", base, 0).variables
         return kind.reshaped(event[:-1] if kind.one_hot else event)
-    if getattr(_support(base), "is_discrete", False):
+    if getattr(support_of(base), "is_discrete", False):
         return None
     return Variables(event, real=dtype_of(base), degree=2)
 
@@ -168,11 +151,6 @@ _MADE_OF_ITS_ARGUMENTS = frozenset(
 )
 
 
-def _over_components(mixture: MixtureSameFamily, present: Tensor | None) -> Tensor | None:
-    dims = len(mixture.batch_shape)
-    return present if present is None or present.ndim <= dims else present.unsqueeze(dims)
-
-
 def unpadded(distribution: Any, present: Tensor) -> Distribution:
     """A distribution whose absent entries copy a present one, and so get no gradient."""
     if isinstance(distribution, Independent):
@@ -197,39 +175,6 @@ def unpadded(distribution: Any, present: Tensor) -> Distribution:
         return rearranged(distribution, fill)
     except UnsupportedError:  # its padding must then be valid as it is
         return distribution
-
-
-def log_density(distribution: Any, value: Tensor, present: Tensor | None = None) -> Tensor:
-    """`log_prob`, with `-inf` outside the support, and without the entries that are absent."""
-    dims, event_dims = len(distribution.batch_shape), len(distribution.event_shape)
-    whole = present is None or present.ndim <= dims
-    if isinstance(distribution, Independent):
-        logs = log_density(distribution.base_dist, value, present)
-        return total(logs, logs.ndim - distribution.reinterpreted_batch_ndims)
-    if isinstance(distribution, MixtureSameFamily):
-        logs = log_density(
-            distribution.component_distribution,
-            value.unsqueeze(-1 - event_dims),
-            _over_components(distribution, present),
-        )
-        return log_sum(logs + log_weights(distribution).to(logs.dtype))
-    if not whole:
-        raise NotImplementedError(
-            f"A mask cuts through the event of a {type(distribution).__name__}, whose density "
-            "without those entries is unknown. Use sample()."
-        )
-    support = _support(distribution)
-    inside = torch.tensor(True) if support is None else support.check(value)
-    if not inside.all():
-        valid = spread(inside, inside.ndim + event_dims)
-        value = value.where(valid, distribution.sample().to(value.dtype))
-    logs = distribution.log_prob(value).masked_fill(~inside.to(value.device), -math.inf)
-    return logs if present is None else logs.where(spread(present, dims).to(logs.device), 0)
-
-
-def total(x: Tensor, dims: int) -> Tensor:
-    """The sum over all but the first axes."""
-    return x.flatten(dims).sum(-1) if x.ndim > dims else x
 
 
 def log_sum(logs: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..budget import Meter
 from ..errors import TooComplexError
-from ..formula import Formula, Node
+from ..formula import Formula, Node, Op
 from ..tracing import NeedsValue, Replay, Trace, trace
 from ..variables import Variables
 from .circuits import CircuitForm
@@ -106,12 +106,14 @@ def trace_problem(problem: Problem, meter: Meter) -> Trace:
 @compiler
 def compile_problem(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
     """Trace a predicate, compile its formula, and check the result against the predicate."""
-    traced = trace_problem(problem, meter)
-    fault = compile_fault(problem, traced)
+    has_logic = False
     try:
+        traced = trace_problem(problem, meter)
+        fault = compile_fault(problem, traced)
+        has_logic = traced.root.op in (Op.AND, Op.NOT, Op.IF, Op.RULE)
         form = _choose_form(problem, traced)
     except TooComplexError as error:
-        error.traced = True  # type: ignore[attr-defined]
+        error.has_logic = has_logic
         raise
     compiled = Compiled(form, traced.observations.replay(form.slots, problem.real), fault)
     verify(problem, compiled.bind(problem.observed, problem.rows), thorough)

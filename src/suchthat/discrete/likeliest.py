@@ -64,7 +64,7 @@ class Search:
     def _open(self, rows: Array, allowed: Array) -> tuple[Array, Array]:
         """Take in some nodes' candidates, and return the children of those that need any."""
         table, offsets = self.table[rows], self.offsets[rows]
-        nodes, components, variables, _ = table.shape
+        nodes, _, variables, _ = table.shape
         listed, found = self._lists(rows, np.where(allowed[:, None], table, -np.inf))
         node, variable = np.arange(nodes)[:, None, None, None], np.arange(variables)
         inside = found & allowed[node, variable, listed].all(3)

@@ -32,8 +32,11 @@ class _AllDifferent(Rule):
     symmetric = True
 
     def holds(self, values: Array) -> Array:
+        return self.distance(values) == 0
+
+    def distance(self, values: Array) -> Array:
         ordered = np.sort(values, 1)
-        return (ordered[:, 1:] != ordered[:, :-1]).all(1)
+        return (ordered[:, 1:] == ordered[:, :-1]).sum(1)
 
     def written_out(self, formula: Formula, args: Sequence[Node]) -> Node:
         """No value is taken twice. If there are none to spare, each is also taken once."""

@@ -33,6 +33,10 @@ class Rule(ABC):
     def holds(self, values: Array) -> Array:
         """`[rows]` bools, for `[rows, arguments]` plain values."""
 
+    def distance(self, values: Array) -> Array:
+        """How far each row is from holding, which leads the sampling solver to rare solutions."""
+        return ~self.holds(values)
+
     @abstractmethod
     def written_out(self, formula: Formula, args: Sequence[Node]) -> Node:
         """The condition in ordinary logic."""

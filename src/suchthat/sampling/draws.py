@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.distributions import Independent, MixtureSameFamily, MultivariateNormal
 
-from ..batches.general import LISTED, log_density, rearranged, total
+from ..batches.general import LISTED, rearranged
 from ..discrete.argument import Discrete
 from ..errors import UnsupportedError
 from . import kernels
+from .density import log_density, total
 
 __all__ = ["Draws", "draw"]
 

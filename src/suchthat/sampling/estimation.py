@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.distributions import Distribution
 
-from ..batches.general import dtype_of, moving_bounds
+from ..batches.general import dtype_of
+from .density import moving_bounds
 from .draws import Draws, draw
 from .query import Query
 from .splitting import Population

@@ -118,13 +118,10 @@ class Evaluator:
                 return (args[0] >= low) & (args[0] <= high)
             case Op.TABLE:
                 (domains, outputs), index = self._tables[node], 0
-                for x, domain in zip(args, domains, strict=True):
-                    counts = domain.dtype.kind == "i" and (domain[0], domain[-1] + 1) == (
-                        0,
-                        len(domain),
-                    )
+                for x, domain, size in zip(args, domains, map(len, domains), strict=True):
+                    counts = domain.dtype.kind == "i" and domain[0] == 0 == domain[-1] + 1 - size
                     place = x.astype(np.int64, copy=False) if counts else domain.searchsorted(x)
-                    index = index * len(domain) + place if np.ndim(index) else place
+                    index = index * size + place if np.ndim(index) else place
                 return outputs.take(index, mode="clip")
             case Op.LARGEST:
                 return reduce(np.maximum, args)
@@ -137,8 +134,7 @@ class Evaluator:
             case Op.ZERO:
                 return args[0] == 0
             case Op.RULE:
-                columns = np.stack(np.broadcast_arrays(*args), 1)
-                return node.data.holds(columns.astype(np.promote_types(columns.dtype, np.int64)))
+                return node.data.holds(_side_by_side(args))
         raise UnsupportedError(f"A formula with {node.op.name} cannot be evaluated.")
 
     @staticmethod
@@ -189,10 +185,17 @@ class Evaluator:
             elif node.op is Op.WITHIN and holds:
                 (low, high), x = self._limits(node), table[node.args[0]] * 1.0
                 gap = np.maximum(np.maximum(low - x, x - high), 0)
+            elif node.op is Op.RULE and holds:
+                gap = node.data.distance(_side_by_side([table[arg] for arg in node.args])) * 1.0
             else:
                 gap = (table[node] != holds) * 1.0
             gaps[node, holds] = gap
         return gaps[root, True]
+
+
+def _side_by_side(args: list[Any]) -> Array:
+    columns = np.stack(np.broadcast_arrays(*args), 1)
+    return columns.astype(np.promote_types(columns.dtype, np.int64))
 
 
 def _below(node: Node, holds: bool) -> list[tuple[Node, bool]]:

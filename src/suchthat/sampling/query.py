@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from ..batches.flat import flat_shape
-from ..batches.general import log_density, rearranged, total
+from ..batches.general import rearranged
 from ..errors import UnsupportedError
 from ..values import leading_shape, unpack
+from .density import log_density, total
 from .draws import draw
 from .judge import Judge
 

@@ -23,6 +23,7 @@ _ACCEPTED = 0.25  # the share of moves that step sizes aim for
 _LEAST_LOG = math.log(1e-100)
 _PATIENCE = 12  # levels, over which the violation must fall
 _LEAST_FALL = 0.01
+_BUDGETS = 10  # the time that one population may take, in those of a compilation
 
 Values = dict[str, Tensor]
 
@@ -49,7 +50,7 @@ class Population:
         logs = torch.zeros(ISLANDS, rows, dtype=torch.float64, device="cpu")
         violation, levels = query.judge.violation(self.values), [self.level]
         active = torch.ones(rows, dtype=torch.bool, device="cpu")
-        deadline = time.monotonic() + query.seconds
+        deadline = time.monotonic() + _BUDGETS * query.seconds
         while active.any():
             self.level = self._next_level(violation).where(active, self.level)
             alive = (violation <= self.level).view(ISLANDS, self.size, rows)
