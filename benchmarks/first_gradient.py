@@ -149,6 +149,29 @@ def paths():
     )
 
 
+def tile():
+    """On a 6x6 board, a cell that is on has two neighbours on, except along three of the sides."""
+    cells = [*itertools.product(range(6), repeat=2)]
+    around = {
+        6 * a + b: [6 * c + d for c, d in cells if max(abs(a - c), abs(b - d)) == 1]
+        for a, b in itertools.product(range(1, 5), range(1, 6))
+    }
+
+    def build(manager):
+        result = manager.true()
+        for cell, others in reversed(around.items()):
+            none, one, two = manager.true(), manager.false(), manager.false()
+            for bit in (manager.literal(other + 1) for other in reversed(others)):
+                none, one, two = none & ~bit, one & ~bit | none & bit, two & ~bit | one & bit
+            result &= manager.literal(-cell - 1) | two
+        return result
+
+    def predicate(y):
+        return all(not y[cell] or y[others].sum() == 2 for cell, others in around.items())
+
+    return Task(predicate, torch.randn(BATCH, 36), 36, build, of_bits)
+
+
 def clauses_of(path):
     header, *lines = path.read_text().splitlines()
     return int(header.split()[2]), [[*map(int, line.split()[:-1])] for line in lines]
@@ -176,6 +199,7 @@ def tasks(folder):
     yield from ((f"perm{size}", permutation(size)) for size in (4, 8))
     yield "rand3_30_60", three_sat(30, [[random.choice([x, -x]) for x in c] for c in chosen])
     yield "sudoku4", sudoku()
+    yield "wtile5", tile()
 
 
 def with_suchthat(task, logits):
@@ -193,12 +217,12 @@ def with_pysdd(task, logits, shape):
 
 
 def first_gradient(make_loss, logits, repeats):
-    """The median milliseconds, and the gradient."""
+    """The median milliseconds of CPU time, and the gradient."""
     step, times = make_step(make_loss, logits), []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         gradient = step()
-        times.append(1e3 * (time.perf_counter() - start))
+        times.append(1e3 * (time.process_time() - start))
     return statistics.median(times), gradient * BATCH
 
 

@@ -1,8 +1,8 @@
 """Conjuncts as clauses, for the search. A variable with over two values has a bit for each."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 
 from ..budget import Meter
 from ..circuit import CircuitBuilder
@@ -38,7 +38,21 @@ def as_search(
         clauses = [clause for part in parts for clause in encoder.clauses(part)]
     except MemoryError:
         return None
-    return partial(search, [*encoder.one_hot, *clauses], encoder.factors, builder)
+    clauses = [*encoder.one_hot, *clauses, *_pigeonholes(clauses, encoder.owners)]
+    return partial(search, clauses, encoder.factors, builder)
+
+
+def _pigeonholes(clauses: Iterable[Clause], owners: Mapping[int, Node]) -> Iterator[Clause]:
+    """Where n variables must show n values, none shows twice. A search would find that late."""
+    groups: dict[frozenset[Node | None], list[Clause]] = {}
+    for clause in clauses:
+        if len(clause) > 2:
+            variables = frozenset(map(owners.get, clause))
+            if None not in variables and len(variables) == len(clause):
+                groups.setdefault(variables, []).append(clause)
+    for variables, group in groups.items():
+        if len(group) == len(variables) and len({*chain(*group)}) == len(group) ** 2:
+            yield from ([a ^ 1, b ^ 1] for clause in group for a, b in combinations(clause, 2))
 
 
 def _is_simple(node: Node) -> bool:
@@ -64,6 +78,7 @@ class _Encoder:
         self._fails: dict[Node, Clause] = {}
         self.factors: list[tuple[int, int]] = []
         self.one_hot: list[Clause] = []
+        self.owners: dict[int, Node] = {}  # of the literals that give a variable one of many values
         for variable in variables:
             leaves = [
                 builder.among(variable.data, [range(i, i + 1)]) for i in range(len(variable.values))
@@ -73,9 +88,9 @@ class _Encoder:
                 self._literals[variable] = [first, first + 1]
                 self.factors.append((leaves[0], leaves[1]))
             else:
-                literals = self._literals[variable] = [
-                    *range(first + 1, first + 2 * len(leaves), 2)
-                ]
+                literals = [*range(first + 1, first + 2 * len(leaves), 2)]
+                self._literals[variable] = literals
+                self.owners.update(dict.fromkeys(literals, variable))
                 self.factors += [(builder.one, leaf) for leaf in leaves]
                 self.one_hot += [literals, *([a ^ 1, b ^ 1] for a, b in combinations(literals, 2))]
 
@@ -91,9 +106,9 @@ class _Encoder:
             ]
         if node.op is Op.NOT and all(map(_is_test, tests := conjuncts(node.args[0]))):
             return [self._not_all(tests)]
-        if node.op is Op.RULE and node.data.symmetric and all(map(_is_simple, node.args)):
-            parts = conjuncts(node.data.written_out(formula, node.args))
-            return [clause for part in parts for clause in self.clauses(part)]
+        simple_rule = node.op is Op.RULE and all(map(_is_simple, node.args))
+        if simple_rule and (bounds := node.data.as_counts(formula, node.args)):
+            return [clause for part in conjuncts(bounds) for clause in self.clauses(part)]
         if node.constant:
             return [] if node.data else [[]]
         if node.op is Op.WITHIN:

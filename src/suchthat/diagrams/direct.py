@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ..circuit import CircuitBuilder
-from ..circuit.layers import add_layers
 from ..formula import Formula, Node, Op, Value
 from . import host
 from .diagram import Diagram
@@ -20,7 +19,7 @@ def build_rule(
     rules = [conjunct for conjunct in conjuncts if conjunct.op is Op.RULE]
     if len(rules) != 1:
         return None
-    rule, meter = rules[0].data, formula.meter
+    rule = rules[0].data
     args = rule.reading_order(rules[0].args)
     owners: dict[Node, int] = {}
     for position, arg in enumerate(args):
@@ -47,10 +46,7 @@ def build_rule(
         ]
     except MemoryError:
         return None
-    if not all(tests):
-        return builder.zero
-    tables = rule.layers([[*test] for test in tests], meter)
-    return add_layers(builder, tables, [[*test.values()] for test in tests], meter)
+    return rule.build(tests, builder, formula.meter) if all(tests) else builder.zero
 
 
 def _tests(

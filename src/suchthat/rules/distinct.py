@@ -1,18 +1,19 @@
 """Values that all differ."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
 
 from ..budget import Meter
-from ..circuit.layers import explore
+from ..circuit import CircuitBuilder
+from ..circuit.layers import add_layers, explore
 from ..formula import Formula, Node, Value
 from ..plan import Array
 from .inputs import as_tensor
-from .rule import Domains, Rule
+from .rule import Domains, Rule, Tests
 
 __all__ = ["all_different"]
 
@@ -40,30 +41,65 @@ class _AllDifferent(Rule):
 
     def written_out(self, formula: Formula, args: Sequence[Node]) -> Node:
         """No value is taken twice. If there are none to spare, each is also taken once."""
-        takers: dict[Value, list[Node]] = {}
-        for arg in args:
-            for value in arg.values:
-                takers.setdefault(value, []).append(formula.within(arg, value, value))
-        pairs = (pair for tests in takers.values() for pair in combinations(tests, 2))
+        takers = _takers(formula, args)
+        pairs = (pair for tests in takers for pair in combinations(tests, 2))
         conditions = [formula.not_(formula.and_(*pair)) for pair in pairs]
         if len(takers) <= len(args):
-            conditions += [formula.or_(*tests) for tests in takers.values()]
+            conditions += [formula.or_(*tests) for tests in takers]
         return formula.and_(*conditions)
 
+    def as_counts(self, formula: Formula, args: Sequence[Node]) -> Node:
+        takers = _takers(formula, args)
+        least = int(len(takers) <= len(args))
+        return formula.and_(*(formula.within(formula.add(*tests), least, 1) for tests in takers))
+
     def layers(self, domains: Domains, meter: Meter) -> list[Array]:
-        """A state is the set of the values taken that a later argument could take too."""
-        last = {value: position for position, domain in enumerate(domains) for value in domain}
-        if len(last) < len(domains):
+        if len({*chain(*domains)}) < len(domains):
             return [np.empty((0, len(domain)), np.int32) for domain in domains]
-        places = {value: place for place, value in enumerate(last)}
-        lasts = np.array([*last.values()])
+        return _matchings(domains, meter)
 
-        def step(position: int, taken: Array) -> tuple[Array, Array]:
-            chosen = np.array([places[value] for value in domains[position]])
-            byte, bit = chosen // 8, (128 >> chosen % 8).astype(np.uint8)
-            after = taken[:, None].repeat(len(chosen), 1)
-            after[:, np.arange(len(chosen)), byte] |= bit
-            after &= np.packbits(lasts > position)
-            return after.reshape(-1, taken.shape[1]), (taken[:, byte] & bit == 0).ravel()
+    def build(self, tests: Tests, builder: CircuitBuilder, meter: Meter) -> int:
+        """With values to spare, each value picks its argument or none: there are fewer sets."""
+        options: dict[Value, dict[int | None, int]] = {}
+        for position, test in enumerate(tests):
+            for value, node in test.items():
+                options.setdefault(value, {None: builder.one})[position] = node
+        if len(options) <= len(tests):
+            return super().build(tests, builder, meter)
+        rows = [options[value] for value in sorted(options)]
+        tables = _matchings(rows, meter, cover=True)
+        return add_layers(builder, tables, [[*row.values()] for row in rows], meter)
 
-        return explore(np.packbits(lasts < 0), step, [*map(len, domains)], meter)
+
+def _takers(formula: Formula, args: Sequence[Node]) -> list[list[Node]]:
+    """For each value, whether each argument that can take it does."""
+    takers: dict[Value, list[Node]] = {}
+    for arg in args:
+        for value in arg.values:
+            takers.setdefault(value, []).append(formula.within(arg, value, value))
+    return [*takers.values()]
+
+
+def _matchings(rows: Sequence[Collection[Any]], meter: Meter, cover: bool = False) -> list[Array]:
+    """The layers in which each row picks one of its items, and only `None` is picked twice.
+
+    A state is the set of the items picked that a later row could pick too.
+
+    Args:
+        cover: Whether every item must be picked.
+    """
+    last = {item: turn for turn, row in enumerate(rows) for item in row} | {None: -1}
+    places, lasts = {item: place for place, item in enumerate(last)}, np.array([*last.values()])
+
+    def step(turn: int, picked: Array) -> tuple[Array, Array]:
+        chosen = np.array([places[item] for item in rows[turn]])
+        byte, bit = chosen // 8, (128 >> chosen % 8).astype(np.uint8)
+        after = picked[:, None].repeat(len(chosen), 1)
+        after[:, np.arange(len(chosen)), byte] |= bit
+        alive = picked[:, byte] & bit == 0
+        if cover:
+            alive &= ~(np.packbits(lasts == turn) & ~after).any(2)
+        after &= np.packbits(lasts > turn)
+        return after.reshape(-1, picked.shape[1]), alive.ravel()
+
+    return explore(np.packbits(np.zeros(len(last), bool)), step, [*map(len, rows)], meter)

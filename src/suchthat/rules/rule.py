@@ -1,7 +1,7 @@
 """What a rule that is built directly must offer, and applying one to plain or traced values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from ..budget import Meter
+from ..circuit import CircuitBuilder
+from ..circuit.layers import add_layers
 from ..formula import Formula, Node, Value
 from ..plan import Array
 from ..tracing.direct import direct
@@ -16,6 +18,7 @@ from ..tracing.tensors import derive
 from ..tracing.values import Traced
 
 Domains = Sequence[Sequence[Value]]
+Tests = Sequence[Mapping[Value, int]]
 
 
 class Rule(ABC):
@@ -47,6 +50,15 @@ class Rule(ABC):
 
     def reading_order(self, args: Sequence[Node]) -> Sequence[Node]:
         return args
+
+    def as_counts(self, formula: Formula, args: Sequence[Node]) -> Node | None:
+        """The same condition as bounds on counts, if that makes few clauses."""
+        return None
+
+    def build(self, tests: Tests, builder: CircuitBuilder, meter: Meter) -> int:
+        """Its node, given a node for each value of each argument in `reading_order`."""
+        tables = self.layers([[*test] for test in tests], meter)
+        return add_layers(builder, tables, [[*test.values()] for test in tests], meter)
 
     def __call__(self, values: Any) -> Any:
         """Whether it holds of a plain or traced vector, as a tensor with no axes."""
