@@ -3,8 +3,6 @@
 import argparse
 import itertools
 import random
-import statistics
-import time
 from functools import partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -12,7 +10,7 @@ from typing import Any, NamedTuple
 import klay
 import torch
 from circuits import make_logits, make_step, ours, theirs
-from harness import data_folder
+from harness import data_folder, milliseconds
 from pysdd.sdd import SddManager, Vtree
 from structures import grid
 from torch.distributions import Bernoulli, Categorical
@@ -216,22 +214,12 @@ def with_pysdd(task, logits, shape):
     return -circuit.to_torch_module("log", compile=False)(*task.weights(logits)).mean()
 
 
-def first_gradient(make_loss, logits, repeats):
-    """The median milliseconds of CPU time, and the gradient."""
-    step, times = make_step(make_loss, logits), []
-    for _ in range(repeats):
-        start = time.process_time()
-        gradient = step()
-        times.append(1e3 * (time.process_time() - start))
-    return statistics.median(times), gradient * BATCH
-
-
-def compare(name, logits, mine, *others, repeats=5):
-    time, gradient = first_gradient(mine, logits.requires_grad_(), repeats)
-    other = min(others, key=lambda other: first_gradient(other, logits, 1)[0])
-    other_time, expected = first_gradient(other, logits, repeats)
-    torch.testing.assert_close(gradient, expected, atol=1e-2, rtol=0)
-    print(f"| {name} | {time:.3g} | {other_time:.4g} | {other_time / time:.1f}x |", flush=True)
+def compare(name, logits, *losses):
+    """The first loss is ours, and the quickest of the rest counts."""
+    steps = [make_step(loss, logits.requires_grad_()) for loss in losses]
+    torch.testing.assert_close(*(step() * BATCH for step in steps[:2]), atol=1e-2, rtol=0)
+    mine, *others = milliseconds(*steps)
+    print(f"| {name} | {mine:.3g} | {min(others):.4g} | {min(others) / mine:.1f}x |", flush=True)
 
 
 if __name__ == "__main__":
@@ -253,4 +241,4 @@ if __name__ == "__main__":
             losses = (
                 lambda logits, read=read, path=path: read(path)(logits) for read in (ours, theirs)
             )
-            compare(path.stem, make_logits(path, BATCH), *losses, repeats=3)
+            compare(path.stem, make_logits(path, BATCH), *losses)

@@ -125,6 +125,7 @@ def test_clauses_as_people_save_them(written, text):
         ("4 3", "9999999999 3", "line 2: variables run from 1 to at most 1,000,000"),
         ("4 3", "4 4", "line 2: the header announces 4 clauses, but 3"),
         ("2 3 0", "2 5 0", "line 4: variables run from 1 to at most 4, not 5"),
+        ("2 3 0", "2 3 0 0", "line 4: this 0 ends an empty clause"),
         ("2 3 0", "2 x 0", "line 4: expected a clause"),
         ("2 3 0", "p cnf 4 3", "line 4: expected a clause"),
         ("c three clauses", "c p show 7 0", "line 1: variables run from 1"),
@@ -149,6 +150,15 @@ def test_hard_clauses_are_read_and_checked_but_refused_past_the_budget(written):
     for query in (lambda: rule.log_prob(bits(200)), lambda: count(path, budget=small)):
         with pytest.raises(TooComplexError, match="1,000 nodes"):
             query()
+
+
+def test_a_search_that_is_planned_again_gives_the_same_count(written, monkeypatch):
+    edges = [(child, torch.randint(1, child, ()).item()) for child in [*range(2, 17)] * 4]
+    rows = torch.cartesian_prod(*[torch.arange(2)] * 16)
+    children, parents = torch.tensor(edges).T - 1
+    monkeypatch.setattr("suchthat.search.clauses._QUICK", 0)
+    path = written(dimacs(16, [[-child, parent] for child, parent in edges]))
+    assert count(path) == (rows[:, children] <= rows[:, parents]).all(1).sum()
 
 
 def test_clauses_need_bits_and_can_be_pickled(written):

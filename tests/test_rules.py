@@ -178,12 +178,64 @@ def test_all_different_with_observed_values():
     )
 
 
-def test_a_4x4_sudoku_has_288_solutions():
-    def sudoku(y):
-        boxes = y.reshape(2, 2, 2, 2).transpose(1, 2).reshape(4, 4)
-        return all(all_different(group) for group in (*y, *y.T, *boxes))
+@settings(max_examples=20)
+@given(st.lists(st.sets(st.integers(0, 4)), min_size=3, max_size=3), st.integers(0, 6))
+def test_all_different_with_values_to_spare(allowed, taken):
+    def predicate(rule, y, banned):
+        within = all(value.item() in own for value, own in zip(y, allowed, strict=True))
+        return rule([y[0], y[1], y[2], taken]) and within and (y != banned).all()
 
-    assert solutions(constraint(sudoku), 4, 4, 4) == pytest.approx(288)
+    args = classes(3, 5), torch.tensor([[0, 1, 9], [4, 4, 2]])
+    assert_means(partial(predicate, all_different), partial(predicate, different), *args)
+
+
+def test_few_entries_among_many_values_stay_small():
+    rule = constraint(all_different, budget=Budget(nodes=50_000))
+    assert solutions(rule, 5, 300) == pytest.approx(math.perm(300, 5))
+
+
+def groups(y):
+    side = math.isqrt(len(y))
+    return *y, *y.T, *y.reshape(side, side, side, side).transpose(1, 2).reshape(y.shape)
+
+
+def test_a_4x4_sudoku_has_288_solutions():
+    rule = constraint(lambda y: all(all_different(group) for group in groups(y)))
+    assert solutions(rule, 4, 4, 4) == pytest.approx(288)
+
+
+def completions(board):
+    """How many ways there are to fill in the zeros of a 9x9 board, by backtracking."""
+    options = {
+        (r, c): {*range(1, 10)}.difference(
+            board[r], board[:, c], board[r // 3 * 3 :, c // 3 * 3 :][:3, :3].flat
+        )
+        for r, c in np.argwhere(board == 0).tolist()
+    }
+    if not options:
+        return 1
+    cell, total = min(options, key=lambda cell: len(options[cell])), 0
+    for value in options[cell]:
+        board[cell] = value
+        total += completions(board)
+    board[cell] = 0
+    return total
+
+
+@pytest.mark.parametrize("distinct", [all_different, lambda group: len(group.unique()) == 9])
+def test_9x9_sudokus_specialised_on_their_givens(distinct):
+    @constraint(specialize="givens", budget=Budget(nodes=50_000))
+    def sudoku(y, givens):
+        return all(map(distinct, groups(y))) and implies(givens, y + 1 == givens).all()
+
+    line = torch.arange(9)
+    solved = (3 * line[:, None] + line[:, None] // 3 + line) % 9 + 1
+    givens = solved * (torch.rand(2, 81).argsort() < 36).reshape(2, 9, 9)
+    p = Categorical(logits=torch.zeros(2, 9, 9, 9, dtype=torch.float64))
+    counts = (sudoku.log_prob(p, givens) + 81 * math.log(9)).exp()
+    assert counts.tolist() == pytest.approx([*map(completions, givens.numpy().copy())])
+    assert sudoku.check(sudoku.condition(p, givens).mode, givens).all()
+    assert "compilations: 2" in sudoku.summary()
 
 
 tables = st.lists(st.lists(st.integers(-1, 2), min_size=3, max_size=3), min_size=3, max_size=3)
@@ -229,6 +281,17 @@ def test_hierarchies(edges):
     assert_means(
         lambda y: hierarchy(y, edges), lambda y: all(y[c] <= y[p] for c, p in edges), bits(5)
     )
+
+
+def test_a_shuffled_tree_of_2000_labels():
+    generator = np.random.default_rng(0)
+    parents, names = generator.integers(np.arange(1, 2000)), generator.permutation(2000)
+    edges, ways = names[np.stack([np.arange(1, 2000), parents], 1)], [1] * 2000
+    for child in range(1999, 0, -1):  # the ways to label a subtree whose root is on
+        ways[parents[child - 1]] *= 1 + ways[child]
+    rule = constraint(lambda y: hierarchy(y, edges), budget=Budget(nodes=20_000))
+    found = rule.log_prob(Bernoulli(logits=torch.zeros(1, 2000, dtype=torch.float64)))
+    assert found.item() == pytest.approx(math.log(1 + ways[0]) - 2000 * math.log(2))
 
 
 def test_implies_takes_tensors_and_numbers():

@@ -276,6 +276,7 @@ class Formula:
             return self.false
         node = self._make(Op.VARIABLE, (), index, 0, size - 1)
         node.leaf = node
+        node._values = range(size) if size <= MAX_TABLE else None
         return node
 
     def observed(self, slot: int, low: int = _INT64[0], high: int = _INT64[1]) -> Node:

@@ -1,7 +1,7 @@
 """Assembling a circuit from the leaves up."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,6 +73,11 @@ class CircuitBuilder:
         half = len(factors) // 2
         return self.sum([(self.product(factors[:half]), self.product(factors[half:]))])
 
+    def value(self, variable: int, value: int) -> int:
+        """The node that says that a variable takes a value."""
+        leaf = self.leaf_starts[variable] + value
+        return self.sum([(leaf, self._guards[leaf])]) if leaf in self._guards else leaf
+
     def among(self, variable: int, runs: Iterable[range]) -> int:
         """The node that says that a variable takes a value in one of some ranges."""
         start = self.leaf_starts[variable]
@@ -117,8 +122,8 @@ class CircuitBuilder:
         # Nodes of one depth are independent, and equal lengths in a row keep branches predictable.
         depth = [0] * (root + 1)
         for node in inner:
-            below = (depth[child] for edge in self._edges[node - first] for child in edge)
-            depth[node] = 1 + max(below, default=0)
+            for a, b in self._edges[node - first]:
+                depth[node] = max(depth[node], depth[a] + 1, depth[b] + 1)
         inner.sort(key=lambda node: (depth[node], len(self._edges[node - first])))
         position = np.arange(root + 1, dtype=np.uint32)
         counts = [len(self._blocks[node].lengths) if node in self._blocks else 1 for node in inner]
@@ -137,7 +142,7 @@ class CircuitBuilder:
         for block, nodes in groupby(inner, lambda node: node if node in self._blocks else None):
             if block is None:
                 sums = [self._edges[node - self.one - 1] for node in nodes]
-                pairs = np.array([edge for edges in sums for edge in edges], np.int64)
+                pairs = np.fromiter(chain.from_iterable(chain.from_iterable(sums)), np.int64)
                 left, right = position[pairs.reshape(-1, 2).T]
                 yield [*map(len, sums)], left, right
             else:

@@ -47,6 +47,7 @@ class _Cache:
 
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._sizes: dict[Hashable, int] = {}
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> _Entry:
@@ -58,14 +59,12 @@ class _Cache:
 
     def put(self, key: Hashable, entry: _Entry) -> None:
         with self._lock:
-            self._entries[key] = entry
-            sizes = [sum(one.form.size for one in kept.forms) for kept in self._entries.values()]
-            total = sum(sizes)
-            for size in sizes[:-1]:
-                if total <= MAX_EDGES and len(self._entries) <= MAX_ENTRIES:
-                    break
-                self._entries.popitem(last=False)
-                total -= size
+            entries, sizes = self._entries, self._sizes
+            entries[key], sizes[key] = entry, sum(one.form.size for one in entry.forms)
+            while len(entries) > 1 and (
+                len(entries) > MAX_ENTRIES or sum(sizes.values()) > MAX_EDGES
+            ):
+                del sizes[entries.popitem(last=False)[0]]
 
 
 _CACHE = _Cache()

@@ -61,7 +61,7 @@ def _is_simple(node: Node) -> bool:
 
 def _is_test(node: Node) -> bool:
     """Whether a node is a condition on one variable."""
-    return node.boolean and not node.constant and _is_simple(node)
+    return node.leaf is not None and node.leaf.op is Op.VARIABLE and node.boolean
 
 
 class _Encoder:
@@ -80,9 +80,7 @@ class _Encoder:
         self.one_hot: list[Clause] = []
         self.owners: dict[int, Node] = {}  # of the literals that give a variable one of many values
         for variable in variables:
-            leaves = [
-                builder.among(variable.data, [range(i, i + 1)]) for i in range(len(variable.values))
-            ]
+            leaves = [builder.value(variable.data, i) for i in range(int(variable.high) + 1)]
             first = 2 * len(self.factors)
             if len(leaves) == 2:
                 self._literals[variable] = [first, first + 1]
@@ -97,6 +95,8 @@ class _Encoder:
     def clauses(self, node: Node) -> Iterable[Clause]:
         """Raises `MemoryError` if there is no short way to write them."""
         formula = self._formula
+        if node.op is Op.NOT and all(map(_is_test, tests := conjuncts(node.args[0]))):
+            return [self._not_all(tests)]
         formula.meter.check()
         if _is_test(node):
             assert node.leaf
@@ -104,8 +104,6 @@ class _Encoder:
             return [
                 self._outside(node.leaf, [value]) for value, true in enumerate(holds) if not true
             ]
-        if node.op is Op.NOT and all(map(_is_test, tests := conjuncts(node.args[0]))):
-            return [self._not_all(tests)]
         simple_rule = node.op is Op.RULE and all(map(_is_simple, node.args))
         if simple_rule and (bounds := node.data.as_counts(formula, node.args)):
             return [clause for part in conjuncts(bounds) for clause in self.clauses(part)]

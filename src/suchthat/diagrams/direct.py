@@ -61,7 +61,7 @@ def _tests(
         return {arg.data: builder.one}
     variable = structure.expansions.get(arg, arg)
     if variable.op is Op.VARIABLE and not conditions:
-        nodes = [builder.among(variable.data, [range(i, i + 1)]) for i in range(len(arg.values))]
+        nodes = [builder.value(variable.data, i) for i in range(len(arg.values))]
     else:
         order, meter = tuple(structure.walk([arg, *conditions])), formula.meter
         diagram = Diagram(formula, structure, order, host.manager(host.SMALL), meter, _STEPS)

@@ -1,5 +1,6 @@
 """Reading a binary decision diagram back as smooth nodes over multi-valued variables."""
 
+from functools import cache, partial
 from itertools import chain
 
 from oxidd.bdd import BDDFunction
@@ -11,6 +12,8 @@ from .order import Order
 
 Branches = dict[BDDFunction, tuple[range, ...]]
 
+_BETWEEN_CHECKS = 64
+
 
 def extract(
     root: BDDFunction, order: Order, builder: CircuitBuilder, meter: Meter, start: int = 0
@@ -19,45 +22,48 @@ def extract(
     if not root.satisfiable():
         return builder.zero
     positions = [position for position, variable in enumerate(order) for _ in range(bits(variable))]
-    false = root.manager.false()
-    layers: list[dict[BDDFunction, Branches]] = [{} for _ in range(len(order) + 1)]
-    position_of: dict[BDDFunction, int] = {}
+    # Functions are numbered as they are met. False is 0, and the root is 1.
+    numbers, position_of = {root.manager.false(): 0}, [len(order)]
+    layers: list[list[tuple[int, BDDFunction]]] = [[] for _ in range(len(order) + 1)]
 
-    def discover(function: BDDFunction) -> None:
-        level = function.node_level()
-        position_of[function] = len(order) if level is None else positions[level]
-        layers[position_of[function]][function] = {}
+    def number_of(function: BDDFunction) -> int:
+        number = numbers.setdefault(function, len(position_of))
+        if number == len(position_of):
+            level = function.node_level()
+            position_of.append(len(order) if level is None else positions[level])
+            layers[position_of[number]].append((number, function))
+        return number
 
-    discover(root)
+    number_of(root)
+    sums: list[tuple[int, list[tuple[int, int]]]] = []  # tests, each with a function's number
     level = edges = 0
     for variable, layer in zip(order, layers, strict=False):
-        for function in layer:
-            branches = layer[function] = _branches(
-                function, level, bits(variable), int(variable.high) + 1
-            )
-            branches.pop(false, None)
-            for child in branches:
-                if child not in position_of:
-                    discover(child)
-            edges += len(branches)
-            meter.check(edges)
-        level += bits(variable)
+        width, size = bits(variable), int(variable.high) + 1
+        test = cache(partial(builder.among, variable.data))
+        off, on = builder.value(variable.data, 0), builder.value(variable.data, 1)
+        for number, function in layer:
+            if width == 1 and (halves := function.cofactors()):
+                pairs = [(off, number_of(halves[1])), (on, number_of(halves[0]))]
+            else:
+                branches = _branches(function, level, width, size).items()
+                pairs = [(test(values), n) for child, values in branches if (n := number_of(child))]
+            sums.append((number, pairs))
+            edges += len(pairs)
+            if not len(sums) % _BETWEEN_CHECKS:
+                meter.check(edges)
+        level += width
 
-    smoother = Smoother(builder, [variable.data for variable in order])
-    nodes = dict.fromkeys(layers.pop(), builder.one)
-    for position in reversed(range(len(order))):
-        tests: dict[tuple[range, ...], int] = {}
-        for function, branches in layers.pop().items():
-            pairs = []
-            for child, values in branches.items():
-                if values not in tests:
-                    tests[values] = builder.among(order[position].data, values)
-                pairs.append(
-                    (tests[values], smoother.pad(nodes[child], position + 1, position_of[child]))
-                )
-            nodes[function] = builder.sum(pairs)
+    pad = Smoother(builder, [variable.data for variable in order]).pad
+    nodes = [builder.zero, *[builder.one] * (len(position_of) - 1)]
+    while sums:
+        number, pairs = sums.pop()
+        below = position_of[number] + 1
+        nodes[number] = builder.sum(
+            [(node, pad(nodes[child], below, position_of[child])) for node, child in pairs if child]
+        )
+        if not len(sums) % _BETWEEN_CHECKS:
             meter.check(builder.cost)
-    return smoother.pad(nodes[root], start, position_of[root])
+    return pad(nodes[1], start, position_of[1])
 
 
 def extract_guards(root: BDDFunction, order: Order, builder: CircuitBuilder, meter: Meter) -> None:

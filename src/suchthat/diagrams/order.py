@@ -1,7 +1,10 @@
 """Candidate variable orders. The order decides a diagram's size, and no one rule always wins."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from ..budget import Meter
 from ..formula import Node, Op, Value, conjuncts, descendants, gcd
@@ -11,6 +14,7 @@ from ..plan import Array
 Order = tuple[Node, ...]
 
 _WIDE = 32
+_MOST_BITS = 512  # of a guess, so that it stays finite
 
 
 class Structure:
@@ -25,18 +29,18 @@ class Structure:
         self._layers: dict[Hashable, list[Array]] = {}
         self._ruled = any(node.op is Op.RULE for node in nodes)
         for node in nodes:
-            below = max((self.depth[arg] for arg in node.args), default=0)
-            self.depth[node] = 0 if node.leaf else below + 1
+            below, support, known = 0, list[Node](), True
             for arg in node.args:
                 self.parents[arg] = self.parents.get(arg, 0) + 1
-            if not node.args:
-                self.support[node] = tuple(
-                    self.walk([node] if node.op is not Op.OBSERVED or node in expansions else [])
-                )
-            elif all(arg in self.support for arg in node.args):
-                support = {variable: None for arg in node.args for variable in self.support[arg]}
-                if len(support) <= _WIDE:
-                    self.support[node] = tuple(support)
+                below, known = max(below, self.depth[arg]), known and arg in self.support
+                support += self.support[arg] if known else ()
+            self.depth[node] = 0 if node.leaf else below + 1
+            if node.op is Op.VARIABLE:
+                self.support[node] = (node,)
+            elif node in expansions:
+                self.support[node] = tuple(self.walk([node]))
+            elif known and len(distinct := dict.fromkeys(support)) <= _WIDE:
+                self.support[node] = tuple(distinct)
 
     def conjuncts(self, root: Node, shared: bool) -> list[Node]:
         """The parts of nested conjunctions, opening those used elsewhere only if `shared`."""
@@ -70,6 +74,8 @@ class Structure:
                 pending.append(self.expansions[node])
             elif node.op is Op.RULE:
                 pending += reversed(node.data.reading_order(node.args))
+            elif len(node.args) < 2:
+                pending += node.args
             else:
                 pending += sorted(node.args, key=lambda arg: -self.depth.get(arg, 0))[::-1]
 
@@ -88,13 +94,38 @@ class Structure:
                 pending += ((a, factor * f) for a, f in zip(node.args, node.data[0], strict=True))
         return sorted(weights, key=lambda node: (-weights[node], node.index))
 
-    def candidates(self, conjuncts: Sequence[Node]) -> Iterator[Order]:
-        """Orders from top to bottom, the likeliest to do well first."""
+    def candidates(self, conjuncts: Sequence[Node], walked: Order) -> Iterable[tuple[Order, float]]:
+        """Orders, the likeliest to do well first, each with a guess at its diagram's size, or 0."""
         nodes = descendants(conjuncts) if self._ruled else []
+        orders = self._orders(conjuncts, walked)
         if rules := [node for node in nodes if node.op is Op.RULE and not node.data.symmetric]:
             rules.sort(key=lambda rule: -len(rule.args))
-            yield tuple(self.walk([*rules, *conjuncts]))
-        walked = tuple(self.walk(conjuncts))
+            orders = chain([tuple(self.walk([*rules, *conjuncts]))], orders)
+        if rules or len(conjuncts) <= 2 or not all(part in self.support for part in conjuncts):
+            return ((order, 0) for order in orders)
+        sizes = {order: self._guess(conjuncts, order) for order in dict.fromkeys(orders)}
+        return [(order, sizes[order][0]) for order in sorted(sizes, key=sizes.__getitem__)]
+
+    def _guess(self, conjuncts: Sequence[Node], order: Order) -> tuple[float, float]:
+        """A guess and a bound for a diagram's size.
+
+        A level need tell apart only the values that a later conjunct reads. Often one bit for each
+        open conjunct is enough.
+        """
+        place = {variable: position for position, variable in enumerate(order)}
+        last, changes = dict(place), np.zeros((2, len(order)))
+        for conjunct in conjuncts:
+            places = [place[variable] for variable in self.support[conjunct]] or [0]
+            stop = max(places)
+            changes[0, min(places)] += 1
+            changes[0, stop] -= 1
+            last.update({v: stop for v in self.support[conjunct] if last[v] < stop})
+        widths = np.log2([len(variable.values) for variable in order])
+        changes[1] = widths - np.bincount([*last.values()], widths, len(order))
+        states = np.exp2(changes.cumsum(1).round(6).clip(max=_MOST_BITS))
+        return states.min(0).sum().round(), states[1].sum()
+
+    def _orders(self, conjuncts: Sequence[Node], walked: Order) -> Iterator[Order]:
         # With the latest input on top, each step of a loop adds nodes above those that exist.
         yield walked[::-1]
         yield walked

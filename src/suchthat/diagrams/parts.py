@@ -9,7 +9,7 @@ from oxidd.bdd import BDDFunction
 
 from ..circuit import Circuit, CircuitBuilder
 from ..errors import TooComplexError
-from ..formula import Formula, Node, Op, descendants
+from ..formula import Formula, Node, descendants
 from . import host
 from .clauses import as_search
 from .diagram import Diagram, bits
@@ -35,10 +35,11 @@ def compile_formula(formula: Formula, root: Node, sizes: Sequence[int]) -> tuple
         factors, free = [], set(range(len(sizes)))
         local, others = _split_local(structure, structure.conjuncts(root, shared=True))
         for variable, conjuncts in local.items():
-            orders = [tuple(dict.fromkeys([variable, *structure.walk(conjuncts)]))]
-            order, diagram = next(filter(None, _race(formula, structure, conjuncts, orders)))
+            order = tuple(dict.fromkeys([variable, *structure.walk(conjuncts)]))
+            race = _race(formula, structure, conjuncts, order, [(order, 0)])
+            order, diagram = next(filter(None, race))
             extract_guards(diagram, order, builder, meter)
-        for conjuncts in _independent(others):
+        for conjuncts in _independent(structure, others):
             variables = tuple(structure.walk(conjuncts))
             factors.append(_compile_part(formula, structure, conjuncts, variables, builder))
             free -= {variable.data for variable in variables}
@@ -67,25 +68,27 @@ def _split_local(
     return local, others
 
 
-def _independent(conjuncts: Sequence[Node]) -> list[list[Node]]:
+def _independent(structure: Structure, conjuncts: Sequence[Node]) -> list[list[Node]]:
     """Group conjuncts so that no two groups share a random variable. They may share evidence."""
     leaders: dict[Node, Node] = {}
 
     def leader(node: Node) -> Node:
-        while leaders[node] is not node:
+        while leaders.setdefault(node, node) is not node:
             leaders[node] = leaders[leaders[node]]
             node = leaders[node]
         return node
 
-    for node in descendants(conjuncts):
-        random = [leader(arg) for arg in node.args if arg in leaders]
-        if random or node.op is Op.VARIABLE:
-            leaders.update(dict.fromkeys([node, *random], random[0] if random else node))
+    support = structure.support
+    for node in descendants(conjuncts, lambda node: node not in support):
+        if node in support:
+            random = [leader(v) for v in support[node] if v.data < structure.random]
+        else:
+            random = [leader(arg) for arg in node.args if arg in leaders]
+        if random:
+            leaders.update(dict.fromkeys([node, *random], random[0]))
     groups: dict[Node, list[Node]] = {}
     for conjunct in conjuncts:
-        groups.setdefault(leader(conjunct) if conjunct in leaders else conjunct, []).append(
-            conjunct
-        )
+        groups.setdefault(leader(conjunct), []).append(conjunct)
     return list(groups.values())
 
 
@@ -105,7 +108,8 @@ def _compile_part(
     if search:
         with suppress(TooComplexError):
             return search(meter.portion(_SEARCH_SHARE))
-    race = _race(formula, structure, conjuncts, structure.candidates(conjuncts))
+    candidates = structure.candidates(conjuncts, variables)
+    race = _race(formula, structure, conjuncts, variables, candidates)
     best = next(race)
     if not best and not search and (search := make_search(plain=False)):
         with suppress(TooComplexError):
@@ -124,9 +128,17 @@ def _far_flung(structure: Structure, conjuncts: Sequence[Node], variables: Order
 
 
 def _race(
-    formula: Formula, structure: Structure, conjuncts: Sequence[Node], candidates: Iterable[Order]
+    formula: Formula,
+    structure: Structure,
+    conjuncts: Sequence[Node],
+    forwards: Order,
+    candidates: Iterable[tuple[Order, float]],
 ) -> Iterator[tuple[Order, BDDFunction] | None]:
-    """Give each order a little room, so that a bad one never costs much. Asked again, give more."""
+    """Give each order a little room, so that a bad one never costs much. Asked again, give more.
+
+    Args:
+        forwards: The order in which to run the conjuncts as a state machine.
+    """
     meter, most = formula.meter, formula.meter.budget.nodes
     slack, fewest = 20 * len(structure.depth), math.inf
 
@@ -144,17 +156,20 @@ def _race(
             return built
         return None
 
-    orders: dict[Order, BDDFunction | None] = {}
-    for order in candidates:
-        if order not in orders:
-            diagram = orders[order] = attempt(order, max(host.SMALL, slack // 2), 50_000)
-            if diagram and diagram.node_count() <= 8 + 3 * sum(map(bits, order)):
-                break  # another try would cost more than it could save
-    found = [(order, diagram) for order, diagram in orders.items() if diagram]
-    yield min(found, key=lambda pair: pair[1].node_count(), default=None)
+    tried, best, size = dict[Order, None](), None, math.inf
+    for order, guess in candidates:
+        if guess >= size or size <= 8 + 3 * sum(map(bits, order)):
+            break  # another try would cost more than it could save
+        if order not in tried:
+            tried[order] = None
+            diagram = attempt(order, max(host.SMALL, slack // 2), 50_000)
+            if diagram and (count := diagram.node_count()) < size:
+                best, size = (order, diagram), count
+    yield best
     for capacity, steps in ((8 * host.SMALL, 1_000_000), (4 * most, 4 * most)):
-        tries = [(order, False) for order in orders]
-        for order, machine in [(order, True) for order in [*orders][1:2]] + tries:
-            if diagram := attempt(order, capacity, min(steps, most) if machine else steps, machine):
+        if diagram := attempt(forwards, capacity, min(steps, most), machine=True):
+            yield forwards, diagram
+        for order in tried:
+            if diagram := attempt(order, capacity, steps):
                 yield order, diagram
     raise TooComplexError(f"it needs more than {most:,} nodes")

@@ -67,7 +67,7 @@ class Cnf:
 
 def read_cnf(path: Path) -> Cnf:
     header, notes, clause = None, [], list[int]()
-    cnf, announced = Cnf(0), 0
+    cnf, announced, empty = Cnf(0), 0, None
     for line in read_lines(path, comments=True):
         first = line.kind
         if first == "w" or line.words[:3] == ["c", "p", "weight"]:
@@ -87,7 +87,7 @@ def read_cnf(path: Path) -> Cnf:
                     clause.append(cnf.literal(line, number))
                 elif clause or len(cnf.clauses) < announced:  # a 0 after the last is a stray one
                     cnf.clauses.append(clause)
-                    clause = []
+                    clause, empty = [], empty if clause else line
     if header is None:
         raise Line(path, 1, []).error(f"expected {_HEADER}, but the file has none")
     cnf.clauses += [clause] if clause else []
@@ -95,6 +95,11 @@ def read_cnf(path: Path) -> Cnf:
         raise header.error(
             f"the header announces {announced} clauses, but {len(cnf.clauses)} follow. End each "
             "with 0. If the file is not cut short, correct the header"
+        )
+    if empty and len(cnf.clauses) > announced:
+        raise empty.error(
+            "this 0 ends an empty clause, which nothing satisfies, and there are more clauses than "
+            "the header announces. Remove it, or correct the header"
         )
     for line in notes:
         if shown := _projection(line):

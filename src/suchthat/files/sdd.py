@@ -117,7 +117,7 @@ class _Translator:
         if variable not in self.position:
             raise line.error(f"variable {abs(literal)} is not in the .vtree file beside this one")
         start, weight = self.position[variable], self.point[variable]
-        leaf = self.builder.among(variable, [range(1, 2) if literal > 0 else range(1)])
+        leaf = self.builder.value(variable, int(literal > 0))
         return _Node(leaf, start, start + 1, weight if literal > 0 else 1 - weight)
 
     def _decision(self, line: Line) -> _Node:

@@ -39,8 +39,8 @@ def hierarchy(y: Any, edges: Any) -> Any:
             f"{pairs.max(initial=0)}, but y has shape {tuple(y.shape)}."
         )
     if not isinstance(y, Traced) or y.source:
-        children, parents = torch.from_numpy(pairs.T)
-        return implies(y[children], y[parents]).all()
+        children, parents = y.bool()[torch.from_numpy(pairs.T)].unbind()
+        return (children <= parents).all()
     formula = y.run.formula  # the same, without the cost of tracing each entry's operations
     on = [*map(formula.truth, y.nodes())]
     orphans = (

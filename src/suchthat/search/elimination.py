@@ -98,19 +98,21 @@ def _eliminate(near: Graph, tied: Graph, power: float, widest: int, meter: Meter
         others, degree = near[bit], len(near[bit])
         if degree > widest:
             return math.inf, degree, 0, bit
+        if degree <= 2:
+            return 0, 2 if heights[bit] > _TALLEST else degree, heights[bit], bit
         lacking = sum([len(others - close[x]) - 1 for x in others])
-        fill = lacking / degree**power if degree > 2 else 0
-        return fill, max(degree, 2 * (heights[bit] > _TALLEST)), heights[bit], bit
+        return lacking / degree**power, degree, heights[bit], bit
 
     latest = {bit: cost(bit) for bit in near}
     queue = sorted(latest.values())
     while queue and queue[0][0] < math.inf:
         *_, bit = item = heapq.heappop(queue)
         if item is latest[bit]:
-            meter.check()
+            if not len(bags) % 32:
+                meter.check()
             bag = bags[bit] = near.pop(bit)
             for other in bag:
-                for graph in (near, close):
+                for graph in (near, close) if tied else (near,):
                     graph[other] |= bag
                     graph[other] -= {bit, other}
                 heights[other] = max(heights[other], heights[bit] + 1)
