@@ -18,6 +18,7 @@ from suchthat.monotone import Envelope, counterexamples
 SIDES = pytest.mark.parametrize("side", ["upper", "lower"])
 DIRECTIONS = pytest.mark.parametrize("directions", [{1: -1}, {0: 1, 2: -1}, {3: 1, 1: -1, 0: 1}])
 BOX = (-2, 2)
+NORMALS = torch.randn(3, 30, generator=torch.Generator().manual_seed(0))
 
 
 def points(rows, features=4, dtype=torch.float64):
@@ -79,8 +80,8 @@ def test_features_are_searched_together():
     [
         lambda x: 1 - (x[:, 0] - 0.7 * x[:, 1] + 0.3 * x[:, 2]).abs(),
         lambda x: 1 - (x[:, 0] - 0.7 * x[:, 1]).relu() - (0.7 * x[:, 1] - x[:, 0]).relu(),
-        lambda x: 1 - ((x[:, :2] - x[:, 1:]) @ torch.randn(2, 9)).abs().sum(1),
-        lambda x: (x @ torch.randn(3, 30)).abs().sum(1).neg() + 1,
+        lambda x: 1 - ((x[:, :2] - x[:, 1:]) @ NORMALS[:2, :9]).abs().sum(1),
+        lambda x: (x @ NORMALS).abs().sum(1).neg() + 1,
     ],
 )
 def test_ridges_and_points_where_many_units_meet_finish_exactly(ridge):
@@ -88,6 +89,17 @@ def test_ridges_and_points_where_many_units_meet_finish_exactly(ridge):
         Custom(ridge), {0: 1, 1: 1, 2: 1}, ([-2] * 3, 2), budget=Budget(nodes=10**5)
     )
     assert_close(envelope(points(3, 3).abs()), torch.ones(3).double(), rtol=0, atol=1e-12)
+
+
+def test_a_maximum_of_zero_among_dead_units_is_no_loss_of_precision():
+    """With no biases, a bound of 1e-16 has no larger value beside it to mark it as rounding."""
+    for _ in range(100):
+        model = mlp(2, 6, 7, 2, 1)
+        for layer in model[::2]:
+            layer.bias.data.zero_()
+        model[-1].weight.data.abs_().neg_()
+        found = Envelope(model, {0: 1, 1: 1}, BOX)(torch.full((2,), 2.0))
+        assert found.abs() < 1e-12
 
 
 @SIDES
@@ -242,3 +254,13 @@ def test_an_overflow_raises(directions):
     model = with_weights([[[1e200, -1e200]] * 2, [[1e200], [-1e200]]], [[0, 0], [0]])
     with pytest.raises(TooComplexError, match="overflow"):
         Envelope(model, directions, BOX)(torch.ones(1, 2))
+
+
+@pytest.mark.parametrize("directions", [{0: 1}, {0: 1, 1: 1}])
+def test_bounds_too_wide_to_resolve_a_peak_raise(directions):
+    peak, x = Custom(lambda x: (1 - (x - 0.25).abs().sum(1)).relu()), torch.tensor([2, 0.25])
+    assert_close(Envelope(peak, directions, ([-1e7] * 2, 1e7))(x), torch.tensor(1.0))
+    with pytest.raises(TooComplexError, match="Narrow the bounds"):
+        Envelope(peak, directions, ([-1e15] * 2, 1e15))(x)
+    rescaled = Custom(lambda x, f: f(x / 1e15), peak)
+    assert Envelope(rescaled, directions, ([-1e15] * 2, 1e15))(x * 1e15) > 0.9999

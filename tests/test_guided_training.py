@@ -67,6 +67,14 @@ def test_the_best_epoch_and_side_are_kept():
     assert fit(model, RISING, BOX, x, y, side="upper", epochs=0, progress=False).side == "upper"
 
 
+def test_a_run_that_diverges_gives_the_weights_back():
+    model, x = mlp(2, 8, 1).float(), torch.randn(64, 2)
+    start = copy.deepcopy(model.state_dict())
+    with pytest.raises(ValueError, match="diverged"):
+        fit(model, RISING, BOX, x, x[:, 0], lr=1e30, progress=False)
+    assert_close(model.state_dict(), start, rtol=0, atol=0)
+
+
 def test_batch_norm_dropout_and_several_features():
     model = nn.Sequential(*mlp(3, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1), *mlp(16, 1))
     x = torch.randn(129, 3)
@@ -85,6 +93,7 @@ def test_batch_norm_dropout_and_several_features():
         ({"task": "ranking"}, "'regression' or 'classification'"),
         ({"task": "classification", "y": torch.tensor([-1, 1, 1])}, "labels from 0 to 1"),
         ({"task": "classification", "model": mlp(2, 1).append(nn.Tanh())}, "has tanh last"),
+        ({"valid": torch.zeros(3, 2)}, r"a pair \(x, y\)"),
         ({"side": "both"}, "'upper' or 'lower'"),
         ({"batch_size": 0}, "batch_size"),
         ({"valid": (torch.zeros(3, 5), torch.zeros(3))}, r"shape \[..., 2\]"),

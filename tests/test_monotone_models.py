@@ -41,6 +41,11 @@ def reshaping(x, a):
     return (2 - torch.stack([left, -right.abs()], -1).mean(-1)).sum(1).to(x.dtype)
 
 
+def keywords(x, f):
+    h = torch.cat(tensors=[x[:, :2], torch.maximum(x, torch.zeros_like(x))[:, 2:]], axis=1)
+    return torch.special.expit(torch.add(f(h), other=h.sum(axis=1, keepdims=True) * x.new_ones(1)))
+
+
 def weight_normed():
     return nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(4, 8)), *mlp(4, 8, 1)[1:])
 
@@ -65,6 +70,7 @@ MODELS = {
         *(*mlp(8, 1), nn.ReLU()),
     ),
     "clamps": lambda: Custom(lambda x, f: f(x.clamp(-1e30, 1)).clamp(-0.3, math.inf), mlp(4, 8, 1)),
+    "keywords": lambda: Custom(keywords, mlp(4, 8, 1)),
     "weight norm": weight_normed,
     "a hook": hooked,
     "a falling end": lambda: Custom(lambda x, f: 5 - 3 * f(x).sigmoid().clamp(0.1), mlp(4, 8, 1)),
@@ -95,6 +101,18 @@ def through_a_view(x):
     x = x.clone()
     x[:, :2].relu_()
     return x.sum(1)
+
+
+def through_a_conversion(x):
+    x.double().relu_()  # a copy in float32, and x itself in float64
+    return x.sum(1)
+
+
+def with_a_fallback(x):
+    try:
+        return x[:, 0].sin()
+    except Exception:
+        return x[:, 0]
 
 
 def stack(*layers):
@@ -129,12 +147,28 @@ def stack(*layers):
         (Custom(lambda x: F.dropout(x[:, 0])), "at random"),
         (Custom(lambda x: (x[:, 0], x[:, 1])), "returns a tuple"),
         (Custom(through_a_view), "in place"),
+        (Custom(through_a_conversion), "in place"),
+        (Custom(with_a_fallback), "applies sin"),
+        (Custom(lambda x: torch.as_tensor(x)[:, 0]), "without torch.as_tensor"),
+        (Envelope(nn.Linear(4, 1), {0: 1}, BOX), "is an envelope"),
+        (nn.Bilinear(4, 4, 1), "must take one tensor"),
+        (Custom(lambda x: -x[:, 0] if torch.is_tensor(x) else x[:, 0]), "class of its input"),
+        (Custom(lambda x: x[:, 0] / len(x)), "size of the batch"),
     ],
 )
 def test_what_is_unsupported_is_named(model, message):
     for function in (Envelope, verify):
         with pytest.raises(UnsupportedError, match=message):
             function(model, {0: 1}, BOX)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_models_own_rounding_is_not_taken_for_a_misreading(dtype):
+    model = nn.Sequential(nn.Linear(4, 16), normalised(16), *mlp(16, *[64] * 8, 1)).to(dtype).eval()
+    model[1].running_mean += model[0](torch.full((4,), 1000.0, dtype=dtype)).detach()
+    x = torch.full((1, 4), 999.0, dtype=dtype)
+    with torch.autocast("cpu"):
+        assert Envelope(model, {0: 1}, (999, 1001))(x).dtype == dtype
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(8)])
@@ -199,3 +233,7 @@ def test_bad_rows_and_options_are_named():
     model[0].weight.data[3, 3] = math.nan
     with pytest.raises(ValueError, match="NaN or infinite weights"):
         envelope(torch.zeros(1, 4))
+    ended = nn.Sequential(nn.Linear(1, 1), nn.Tanh(), nn.Linear(1, 1))
+    ended[2].weight.data.fill_(math.nan)
+    with pytest.raises(ValueError, match="NaN or infinite weights"):
+        verify(ended, {0: 1}, (0, 1))

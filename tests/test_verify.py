@@ -153,3 +153,10 @@ def test_a_fall_that_the_model_cannot_show_is_unknown():
     assert verdict.status == "unknown"
     assert "model.double()" in verdict.reason
     assert_violated(model.double(), {0: 1}, (0, 1))
+
+
+@pytest.mark.parametrize("bound", [1e3, 1e7, 1e15, 1e30])
+def test_vast_bounds_never_hide_a_dip(bound):
+    model = Custom(lambda x: x[:, 0] - 5 * (1 - (x - 0.3).abs().sum(1)).relu())
+    verdict = verify(model, {0: 1}, ([-bound] * 3, bound))
+    assert verdict.status == ("violated" if bound <= 1e7 else "unknown")

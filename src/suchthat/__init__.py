@@ -1,6 +1,6 @@
 """Learning and inference under constraints, in PyTorch."""
 
-from . import distributions, losses, nn, rules
+from . import distributions, losses, monotone, nn, rules
 from .budget import Budget
 from .constraints import Constraint, constraint
 from .discrete.conditioned import Conditioned
@@ -19,6 +19,7 @@ __all__ = [
     "constraint_loss",
     "distributions",
     "losses",
+    "monotone",
     "nn",
     "read",
     "rules",

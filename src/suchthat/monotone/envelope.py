@@ -7,7 +7,8 @@ from ..budget import Budget
 from .extremes import extremes
 from .gradient import attach
 from .problem import Bounds, Directions, Side, sign_of, state
-from .reading import evaluating, read
+from .reading import read
+from .standin import Refusal, StandIn
 
 
 class Envelope(nn.Module):
@@ -49,8 +50,6 @@ class Envelope(nn.Module):
         self._problem = state(model, directions, bounds, budget)
         self.model, self.side, self.training = model, side, model.training
         sign_of(side)
-        with evaluating(model):
-            read(model, self._problem.inputs)
 
     @property
     def directions(self) -> dict[int, int]:
@@ -62,6 +61,8 @@ class Envelope(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """From `[..., features]` to the shape that the model gives, in the type of `x`."""
+        if isinstance(x, StandIn):
+            raise Refusal("is an envelope, which is monotone already. Its network is `.model`")
         problem = self._problem
         rows, network = problem.rows(x), read(self.model, problem.inputs)
         clamped = problem.clamp(rows.numpy(force=True))

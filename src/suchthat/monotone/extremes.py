@@ -1,8 +1,10 @@
 """Driving the kernels: the best point that each row dominates, and falls along lines."""
 
+from functools import partial
+
 import numpy as np
 
-from ..budget import Budget
+from ..budget import Budget, Clock
 from ..errors import TooComplexError
 from ..native.threads import share
 from ..plan import Array
@@ -23,6 +25,8 @@ def extremes(network: Network, problem: Problem, rows: Array, side: int) -> tupl
     flips, low, high = problem.oriented(side)
     sign, features, budget = side * network.sign, problem.features, problem.budget
     net, x = network.pack(flips, sign), np.multiply(rows, flips, order="C")
+    if not network.resolves(features, low, high):
+        raise given_up(IMPRECISE, budget)
     lows = np.minimum(low[features], x[:, features], order="C")
     if len(features) == 1:
         values, places = sweep_lines(net, x, lows, features[0], high[features[0]], budget)
@@ -34,7 +38,7 @@ def extremes(network: Network, problem: Problem, rows: Array, side: int) -> tupl
         if status := max(share(search, [net], [x, lows, values, found], options, cost)):
             raise given_up(status, budget)
         x[:, features] = found[:, 0]
-    return sign * values, x * flips
+    return sign * values + 0.0, x * flips + 0.0  # the zeros turn -0.0 into 0.0
 
 
 def sweep_lines(
@@ -43,7 +47,8 @@ def sweep_lines(
     """The `values` and `places` of `sweep`."""
     values, places = np.full(len(x), np.nan), np.empty((len(x), 3))
     knots = max(2, most_nodes(budget) // -(-len(net.biases) // _COLUMNS_A_NODE))
-    share(sweep, [net], [x, lows, values, places], (feature, high, knots), 20 * len(net.weights))
+    arrays = np.ascontiguousarray(x), lows, values, places
+    share(partial(Clock.run, sweep), [net], arrays, (feature, high, knots), 20 * len(net.weights))
     if not np.isfinite(values).all():
         raise given_up(IMPRECISE if np.isinf(values).any() else OUT_OF_NODES, budget)
     return values, places
@@ -56,8 +61,8 @@ def most_nodes(budget: Budget) -> int:
 def given_up(status: int, budget: Budget) -> TooComplexError:
     if status == IMPRECISE:
         return TooComplexError(
-            "The network's values overflow or lose their precision in float64. Standardise the "
-            "inputs, and narrow the bounds."
+            "Across these bounds, the network's values overflow or lose their precision in "
+            "float64. Narrow the bounds to the range of the data, and standardise the inputs."
         )
     limit = f"{budget.seconds:g} seconds" if status == OUT_OF_TIME else f"{budget.nodes:,} nodes"
     return TooComplexError(

@@ -11,6 +11,8 @@ from torch import Tensor
 from ..plan import Array
 from .kernels.layers import BLOCK, LINE, Packed
 
+_WIDEST = 1e7  # the kernels ignore 1e-13 of a unit's range, which must stay under 1e-6 of its scale
+
 
 class Layer(NamedTuple):
     """Units that each compute a weighted sum z, and give z above zero and `leak * z` below."""
@@ -61,6 +63,16 @@ class Network:
             score = scale * function(score) + shift
         return score
 
+    def resolves(self, features: Array, low: Array, high: Array) -> bool:
+        """Whether float64 can tell the units' kinks apart while the features cross their bounds."""
+        reach = np.maximum(-low, high)[features]
+        for weights, bias, _ in self.layers:
+            if 0 in weights:
+                ranges = reach @ np.abs(weights[0].numpy(force=True)[features])
+                if (ranges > _WIDEST * (1 + np.abs(bias.numpy(force=True)))).any():
+                    return False
+        return True
+
     def pack(self, flips: Array, sign: int) -> Packed:
         """The kernels' form of `x -> sign * score(flips * x)`."""
         starts, table, lines = [0, _padded(self.inputs)], [], 0
@@ -84,7 +96,8 @@ class Network:
         flat[first:] *= sign
         biases[start] *= sign
         sizes = np.abs(flat, out=_aligned(lines))
-        if not np.isfinite(sizes.max() + biases.sum() + leaks.sum()):
+        endings = sum(curve.scale.item() + curve.shift.item() for curve in self.curves)
+        if not np.isfinite(sizes.max() + biases.sum() + leaks.sum() + endings):
             raise ValueError(
                 "The model has NaN or infinite weights. Its training has probably diverged: lower "
                 "the learning rate, or standardise the inputs."

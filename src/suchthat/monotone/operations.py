@@ -132,7 +132,12 @@ def _convert(x: Any, *args: Any, **kwargs: Any) -> Any:
         return x.to(dtypes[0])
     if not all(dtype.is_floating_point for dtype in dtypes):
         raise Refusal("rounds a value that depends on the input")
-    return x
+    return x.like(x.value).aliasing(x)
+
+
+def _fill(function: Any, x: StandIn, *args: Any, **kwargs: Any) -> Tensor:
+    """A constant that takes only its shape or its type from `x`."""
+    return function(torch.empty(x.shape, dtype=x.dtype, device=x.device), *args, **kwargs)
 
 
 def _rearrange(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -157,9 +162,8 @@ def _rearrange(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
         if not (entries == entries[0] % whole.width).all():
             raise Refusal("mixes the rows of a batch")
         result = StandIn(tape, whole.picked(entries[0].cpu()), moved.shape[1:])
-        if moved.untyped_storage().data_ptr() == numbers.data_ptr():
-            result.writes, result.seen = parts[0].writes, parts[0].seen
-        return result
+        is_view = moved.untyped_storage().data_ptr() == numbers.data_ptr()
+        return result.aliasing(parts[0]) if is_view else result
 
     if isinstance(x, Sequence):
         return follow(getattr(torch, name)(blocks, *args, **kwargs))
@@ -234,6 +238,10 @@ _CURVES = (
     *(torch.sigmoid, torch.tanh, torch.exp, torch.expm1, torch.erf, torch.atan),
     *(functional.selu, functional.softsign, functional.hardsigmoid),
 )
+_FILLS = (
+    *(torch.zeros_like, torch.ones_like, torch.full_like),
+    *(Tensor.new_zeros, Tensor.new_ones, Tensor.new_full, Tensor.new_tensor),
+)
 OPERATIONS |= {
     "add": _add,
     "sub": lambda a, b, alpha=1: _add(a, b, alpha=-alpha),
@@ -263,6 +271,7 @@ OPERATIONS |= {
     "hardtanh": lambda x, min_val=-1, max_val=1: _clamp(x, min_val, max_val),
     "relu6": lambda x: _clamp(x, 0, 6),
     "softplus": _softplus,
+    "special_expit": partial(_curve, "sigmoid", torch.sigmoid),
     "log_sigmoid": partial(_curve, "logsigmoid", functional.logsigmoid),
     **dict.fromkeys(["max", "maximum"], partial(_extreme, 1)),
     **dict.fromkeys(["min", "minimum"], partial(_extreme, -1)),
@@ -270,4 +279,5 @@ OPERATIONS |= {
     **{name: partial(_rearrange, name) for name in _REARRANGING.split()},
     **{name: partial(_exponential_unit, name) for name in ("elu", "celu")},
     **{curve.__name__: partial(_curve, curve.__name__, curve) for curve in _CURVES},
+    **{fill.__name__: partial(_fill, fill) for fill in _FILLS},
 }

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..budget import Budget
 from ..errors import name_rows, positions
 from ..plan import Array
-from .reading import count_inputs
+from .reading import check_reading, count_inputs
 
 Directions = Mapping[int, int]
 Bounds = tuple[Any, Any]
@@ -87,6 +87,7 @@ def state(
         signs[feature] = direction
     features = np.array(sorted(directions), np.int64)
     refuse_unbounded(features, low, high)
+    check_reading(model, _some_rows(low, high))
     return Problem(features, signs, low, high, budget or Budget())
 
 
@@ -128,6 +129,13 @@ def refuse_unbounded(features: Iterable[int], low: Array, high: Array) -> None:
                 f"Feature {i} needs finite bounds, but has {low[i]:g} and {high[i]:g}. The least "
                 "and the greatest value in the training data are usual."
             )
+
+
+def _some_rows(low: Array, high: Array) -> Tensor:
+    low = np.where(np.isfinite(low), low, np.minimum(high, 1) - 2)
+    high = np.where(np.isfinite(high), high, low + 2)
+    shares = np.random.default_rng(0).random((32, len(low)))
+    return torch.from_numpy((1 - shares) * low + shares * high)
 
 
 def _bounds(model: nn.Module, bounds: Bounds, inputs: int | None) -> tuple[Array, Array]:

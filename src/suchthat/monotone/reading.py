@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
@@ -43,11 +43,40 @@ def read(model: nn.Module, inputs: int) -> Network:
         return _assemble(tape, model(stand_in(tape, inputs)), inputs)
     except Refusal as refusal:
         raise UnsupportedError(f"{_culprit(model, refusal)} {refusal}. {_SUPPORTED}") from None
-    except (RuntimeError, IndexError, ValueError) as error:
+    except (RuntimeError, IndexError, ValueError, TypeError) as error:
+        if isinstance(error, TypeError) or StandIn.__name__ in str(error):
+            raise UnsupportedError(
+                f"{_culprit(model, error)} cannot be followed: {error}. It must take one tensor, "
+                f"and use it as it comes, without torch.as_tensor or the like. {_SUPPORTED}"
+            ) from error
         raise ValueError(
             f"{_culprit(model, error)} fails on rows of {inputs} features: {error}. Bounds need "
             "one entry for each input of the model, monotone or not."
         ) from error
+
+
+@torch.no_grad()
+def check_reading(model: nn.Module, x: Tensor) -> None:
+    """Run the model itself on some rows, so that misreading it is an error and not an answer."""
+    with evaluating(model):
+        network = read(model, x.shape[1])
+        x = x.to(network.dtype)
+        with torch.autocast(network.device.type, enabled=False):
+            own = model(x.to(network.device, copy=True)).to("cpu", torch.float64).reshape(-1)
+    sums = network.sums(x.double())
+    sizes = [x.double().square()]  # squared, as rounding errors add
+    for (weights, bias, leak), z in zip(network.layers, sums, strict=True):
+        size = sum((sizes[i] @ weight**2 for i, weight in weights.items()), bias**2 + z**2)
+        sizes.append(size * leak.square().clamp(min=1))
+    tolerance = max(3e-3, 30 * torch.finfo(network.dtype).eps)
+    score, error = sums[-1][:, 0], tolerance * sizes[-1].max().sqrt()
+    ends = torch.stack([network.finish(score - error), network.finish(score + error)])
+    margin = tolerance * (1 + ends.abs().amax(0))
+    if (own.isfinite() & ((own < ends.amin(0) - margin) | (own > ends.amax(0) + margin))).any():
+        raise UnsupportedError(
+            "The model's outputs are not those of the layers that it was seen to apply. It must "
+            "do the same at every call, whatever the size of the batch or the class of its input."
+        )
 
 
 def count_inputs(model: nn.Module) -> int | None:
@@ -99,7 +128,7 @@ def _assemble(tape: Tape, output: Any, inputs: int) -> Network:
     return Network(inputs, layers, curves[::-1], output.event, tape.dtype, tape.device)
 
 
-def _culprit(model: nn.Module, error: Exception) -> str:
+def _culprit(model: nn.Module, error: BaseException) -> str:
     """The innermost layer that was running."""
     names = {id(layer): name for name, layer in model.named_modules()}
     owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]

@@ -17,10 +17,14 @@ from .network import Layer
 
 ROWS = 7  # the batch size that the model sees
 OPERATIONS: dict[str, Callable[..., Any]] = {}  # by name; operations.py fills it
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 
-class Refusal(Exception):
-    """The model does something that no ReLU network does. The message says what."""
+class Refusal(BaseException):
+    """The model does something that no ReLU network does. The message says what.
+
+    It is no `Exception`, so that a model cannot catch it and take another path.
+    """
 
 
 @dataclass
@@ -51,6 +55,11 @@ class StandIn:
     def like(self, value: Affine) -> "StandIn":
         return StandIn(self.tape, value, self.event)
 
+    def aliasing(self, other: "StandIn") -> "StandIn":
+        """Note that it may share memory with `other`."""
+        self.writes, self.seen = other.writes, other.seen
+        return self
+
     shape = property(lambda self: torch.Size((ROWS, *self.event)))
     ndim = property(lambda self: 1 + len(self.event))
     dtype = property(lambda self: self.tape.dtype)
@@ -80,8 +89,9 @@ class StandIn:
 
 
 def _apply(name: str, /, *args: Any, inplace: bool = False, **kwargs: Any) -> Any:
-    if "input" in kwargs:
-        args = (kwargs.pop("input"), *args)
+    first = [kwargs.pop(key) for key in ("input", "tensors") if key in kwargs]
+    args = (*first, *args, *([kwargs.pop("other")] if "other" in kwargs else []))
+    kwargs = {_NUMPY_NAMES.get(key, key): value for key, value in kwargs.items()}
     plain = name.strip("_")
     if plain not in OPERATIONS or "out" in kwargs:
         raise Refusal(f"applies {plain} to a value that depends on the input")

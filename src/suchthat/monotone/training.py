@@ -31,6 +31,7 @@ Task = Literal["regression", "classification"]
 _SIDES: tuple[Side, Side] = ("upper", "lower")
 
 
+@torch.no_grad()
 def fit(
     model: nn.Module,
     directions: Directions,
@@ -53,7 +54,7 @@ def fit(
     the data and those. In regression a row and its counterexamples are added with the mean of their
     predictions as the label. In classification a counterexample takes its row's label. The model
     ends in evaluation mode, with the weights of the epoch whose envelope had the least loss, which
-    may be those that it began with.
+    may be those that it began with. It gets them after an error or an interruption too.
 
     Args:
         model, directions, budget: As for `Envelope`. The model should be trained already.
@@ -72,6 +73,8 @@ def fit(
         raise ValueError(
             f"epochs must be 0 or more and batch_size 1 or more: {epochs, batch_size}."
         )
+    if valid is not None and (isinstance(valid, Tensor) or len(valid) != 2):
+        raise ValueError("valid must be a pair (x, y) of held-out rows and their targets.")
     if bounds is None:
         refuse_non_finite("x", x.detach().cpu().double().numpy(), x.shape[:1])
         bounds = x.amin(0), x.amax(0)
@@ -85,28 +88,39 @@ def fit(
         sign_of(side)
 
     optimizer = torch.optim.Adam(model.parameters(), lr)
-    least, best_side, best_state = math.inf, side or "upper", copy.deepcopy(model.state_dict())
-    with trange(epochs, desc="Guided training", disable=not progress) as bar:
+    with _Best(model) as best, trange(epochs, desc="Guided training", disable=not progress) as bar:
         for epoch in range(epochs + 1):
-            with torch.no_grad():
-                network = read(model.eval(), problem.inputs)
-                found = _envelopes(network, problem, data[0])
-                judged = found if held_out is None else _envelopes(network, problem, held_out[0])
-                for name, (values, _) in judged.items():
-                    value = loss(values, (held_out or data)[1]).item()
-                    if value < least and side in (None, name):
-                        least, best_side, best_state = (
-                            value,
-                            name,
-                            copy.deepcopy(model.state_dict()),
-                        )
-                inputs, labels, share = _augment(model, network, problem, task, *data, found)
-            bar.set_postfix(loss=f"{least:.4g}", contradicted=f"{share:.1%}", refresh=False)
+            network = read(model.eval(), problem.inputs)
+            found = _envelopes(network, problem, data[0])
+            judged = found if held_out is None else _envelopes(network, problem, held_out[0])
+            for name in (side,) if side else _SIDES:
+                best.offer(loss(judged[name][0], (held_out or data)[1]).item(), name)
+            inputs, labels, share = _augment(model, network, problem, task, *data, found)
+            bar.set_postfix(loss=f"{best.loss:.4g}", contradicted=f"{share:.1%}", refresh=False)
             if epoch < epochs:
                 _train(model, optimizer, loss, inputs, labels, batch_size)
                 bar.update()
-    model.load_state_dict(best_state)
-    return Envelope(model, directions, (problem.low, problem.high), best_side, budget=budget)
+    return Envelope(
+        model, directions, (problem.low, problem.high), side or best.side, budget=budget
+    )
+
+
+class _Best:
+    """The weights with the least loss so far. The model gets them back, however training ends."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model, self.weights, self.loss = model, copy.deepcopy(model.state_dict()), math.inf
+        self.side: Side = "upper"
+
+    def offer(self, loss: float, side: Side) -> None:
+        if loss < self.loss:
+            self.weights, self.loss, self.side = copy.deepcopy(self.model.state_dict()), loss, side
+
+    def __enter__(self) -> "_Best":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.model.eval().load_state_dict(self.weights)
 
 
 def _loss(task: Task, network: Network) -> Callable[[Tensor, Tensor], Tensor]:

@@ -4,7 +4,6 @@ The network is monotone exactly if no region in which it is linear slopes the wr
 some lines finds most violations at once, and branch and bound settles the rest.
 """
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -13,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..budget import Budget
+from ..budget import Budget, Clock
 from ..errors import TooComplexError
 from ..plan import Array
 from .extremes import given_up, most_nodes, sweep_lines
-from .kernels.branching import OUT_OF_TIME, search
+from .kernels.branching import IMPRECISE, OUT_OF_TIME, search
 from .kernels.layers import Packed
 from .network import Network
 from .problem import Bounds, Directions, Problem, refuse_unbounded, state
@@ -79,13 +78,15 @@ class _Verifier:
         self.features = np.intersect1d(problem.features, varying)
         self.free = np.concatenate([self.features, np.setdiff1d(varying, self.features)])
         self.random = np.random.default_rng(0)
-        self.deadline = time.monotonic() + problem.budget.seconds
+        self.deadline = Clock.now() + problem.budget.seconds
 
     def decide(self) -> Verdict:
         if not len(self.features):
             return Verdict("monotone", "The bounds let no monotone feature vary.")
         if (verdict := self.refute(self.random_points())) is not None:
             return verdict
+        if not self.network.resolves(self.free, self.low, self.high):
+            raise given_up(IMPRECISE, self.problem.budget)
         with suppress(TooComplexError):
             return self.settle(share=0.05)
         # A proof is hard, and the search is slow to reach a violation that lies far off its path.
@@ -112,8 +113,9 @@ class _Verifier:
             if len(points) < wanted or wanted >= _MOST_UNCONFIRMED:
                 return Verdict(
                     "unknown",
-                    "The output goes the wrong way in places, but by too little for the model to "
-                    f"show it in {self.network.dtype}. Try model.double().",
+                    f"The network slopes the wrong way in places, but rounding to "
+                    f"{self.network.dtype} or a flat final activation hides it in the output. Try "
+                    "model.double(), or the model without that activation.",
                 )
             wanted *= 16
         return Verdict("monotone", "No linear region in the box slopes the wrong way.")
@@ -122,8 +124,8 @@ class _Verifier:
         """A point in each region that slopes the wrong way, up to `wanted` of them."""
         count, found = np.zeros(1), np.empty((1, wanted, len(self.free)))
         box = self.high[None], self.low[None, self.free]
-        limits = seconds, most_nodes(self.problem.budget)
-        if status := search(self.net, *box, count, found, self.free, len(self.features), *limits):
+        options = self.free, len(self.features), seconds, most_nodes(self.problem.budget)
+        if status := Clock.run(search, self.net, *box, count, found, *options):
             raise given_up(status, self.problem.budget)
         points = np.tile(self.low, (int(count[0]), 1))
         points[:, self.free] = found[0, : len(points)]
@@ -162,6 +164,6 @@ class _Verifier:
         return inside(self.network, self.problem, pairs * self.flips)
 
     def seconds_left(self) -> float:
-        if (seconds := self.deadline - time.monotonic()) <= 0:
+        if (seconds := self.deadline - Clock.now()) <= 0:
             raise given_up(OUT_OF_TIME, self.problem.budget)
         return seconds

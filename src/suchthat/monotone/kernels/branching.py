@@ -14,11 +14,12 @@ from numba import njit, objmode
 from ...native.routines import kernel
 from ...plan import Array
 from .cell import FROM_INPUTS, FROM_UNITS, SCALE, SLACK, Cell, enter, new_cell, relax
-from .layers import Packed, evaluate, new_rows, routine
+from .layers import ROUNDING, Packed, evaluate, new_rows, routine
 from .simplex import Polytope, highest, new_polytope
 from .slopes import SCRATCH_ROWS, least_slope
 
 DONE, OUT_OF_TIME, OUT_OF_NODES, IMPRECISE = range(4)
+_CLOSE = 1e-9  # how far a linear program's bound may pass its vertex, as a share of their terms
 _LEAST_BLAME = 1e-100  # so that units still count where the output does not depend on them
 _WORK_BETWEEN_CLOCKS = 1_000_000  # multiplications of a vector: some milliseconds
 
@@ -42,7 +43,7 @@ def search(
     `features` free inputs, and `values[row]` receives their number. The result says why a row
     was given up, leaving it and the rows after it without a value.
     """
-    d, columns = len(free), len(net.biases)
+    d, columns, output = len(free), len(net.biases), net.layers[-1, 1]
     cell, polytope = new_cell(net, free), new_polytope(d, columns)
     boxes, path = np.empty((64, 2, d)), np.empty(columns, np.int64)
     scratch, work = new_rows(SCRATCH_ROWS, net.biases), 0
@@ -54,7 +55,7 @@ def search(
             boxes[0, 0, i], boxes[0, 1, i] = low[row, i], x[row, free[i]]
         _copy(boxes[0], cell.box)
         enter(net, cell, x[row])
-        slack = cell.radii[SLACK, net.layers[-1, 1]]
+        slack = cell.radii[SLACK, output]
         if not np.isfinite(slack):
             return IMPRECISE
         best = -np.inf if features else _keep_best(net, cell, 2, -np.inf, found[row, 0])
@@ -80,7 +81,7 @@ def search(
                         best = _try_vertex(net, cell, polytope, best, found[row, 0])
                     promising = bound > best + slack
                     if promising and count == 0:
-                        doubt = max(doubt, bound)
+                        doubt = max(doubt, bound - _CLOSE * cell.radii[FROM_INPUTS, output])
 
                 if not np.isfinite(bound):
                     return IMPRECISE
@@ -111,7 +112,7 @@ def search(
                     break
 
         # A linear cell's bound is attained, unless its program was too ill-conditioned to solve.
-        if doubt > best + 1e4 * slack + 1e-9 * abs(best):
+        if doubt > best + _CLOSE * (slack / ROUNDING + abs(best)):
             return IMPRECISE
         values[row] = falls if features else best
     return DONE
