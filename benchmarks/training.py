@@ -30,15 +30,16 @@ def mlp(*widths):
     return nn.Sequential(*itertools.chain(*layers))[:-1]
 
 
-def fit(model, loss, rows, *, batch, epochs, lr, decay=0.0, validate=None):
+def fit(model, loss, rows, *, batch, epochs, lr, decay=0.0, validate=None, every=1):
     """Minimise `loss(indices)` over batches of `range(rows)`, with AdamW and a cosine schedule.
 
     With `validate`, keep the weights of the epoch at which it was least, and return that value.
+    It is called after `every` epochs at a time.
     """
     optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=decay, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     least, best = math.inf, model.state_dict()
-    for _ in range(epochs):
+    for epoch in range(1, epochs + 1):
         model.train()
         for indices in torch.randperm(rows).split(batch):
             optimizer.zero_grad()
@@ -47,7 +48,7 @@ def fit(model, loss, rows, *, batch, epochs, lr, decay=0.0, validate=None):
         schedule.step()
         model.eval()
         with torch.no_grad():
-            if validate and (value := float(validate())) < least:
+            if validate and epoch % every == 0 and (value := float(validate())) < least:
                 least, best = value, copy.deepcopy(model.state_dict())
     model.load_state_dict(best)
     return least
