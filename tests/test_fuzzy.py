@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from suchthat import UnsatisfiableError, UnsupportedError, constraint, constraint_loss
 from suchthat.rules import all_different, hierarchy, simple_path
-from suchthat.solvers import TNorm
+from suchthat.solvers import Product, TNorm
 
 ANDS = {
     "product": lambda a, b: a * b,
@@ -229,6 +229,21 @@ def test_a_t_norm_of_ones_own():
     rule, p = constraint(early_returns), bits(5)
     truth = rule.log_prob(p, solver="product").exp()
     assert_truth(rule.log_prob(p, solver=Plain()), truth, p.logits)
+
+
+def test_the_product_kernel_agrees_with_tensor_operations():
+    class Stepwise(Product):
+        pass
+
+    def predicate(x, y, z, on):
+        return ((x[0] != 2) | (y[1] == 1) & (z[0] == 0) | on) & ((x[1] == 3) | (y[0] == 0)).all()
+
+    rule, args = constraint(predicate), (classes(2, 4), bits(2), classes(2, 2))
+    on, inputs = torch.tensor([True, False]), [p.logits for p in args]
+    truth = rule.log_prob(*args, on, solver=Stepwise()).exp()
+    assert_truth(rule.log_prob(*args, on, solver="product"), truth, inputs)
+    deep, p = constraint(counter), bits(300)
+    assert_close(deep.log_prob(p, solver="product"), deep.log_prob(p, solver=Stepwise()))
 
 
 def test_refusals():

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..plan import Array
+from .arithmetic import Arithmetic
 from .norms import Godel, Hinged, Product, Sloped, TNorm
 from .program import FALSE, TRUE, Atoms, Gates, Program
 
@@ -29,12 +30,13 @@ class FuzzyForm:
         forms = {id(step.form): step.form for step in program.steps if isinstance(step, Atoms)}
         self.size = sum(step.inputs.numel() for step in program.steps) + len(program.whole)
         self.size += sum(form.size for form in forms.values())
+        self.arithmetic = Arithmetic(program) if Arithmetic.suits(program) else None
 
     def describe(self) -> list[str]:
         return ["engine: t-norm", f"size: {self.size:,} edges in {len(self.program.steps):,} steps"]
 
     def bind(self, observed: Array) -> "FuzzyPlan":
-        return FuzzyPlan(self.program, observed, Product())
+        return FuzzyPlan(self.program, observed, Product(), self.arithmetic)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class FuzzyPlan:
     program: Program
     observed: Array
     norm: TNorm
+    arithmetic: Arithmetic | None
     present = None
 
     @property
@@ -67,6 +70,8 @@ class FuzzyPlan:
         return self.sweep(np.concatenate(blocks, 1), False)[0] > -np.inf
 
     def sweep(self, logits: Array, derivative: bool, relative: bool = True) -> tuple[Array, Array]:
+        if self.arithmetic and type(self.norm) is Product:
+            return self.arithmetic.sweep(logits, self.observed, derivative)
         if np.isnan(logits).any():
             raise FloatingPointError
         program, given = self.program, torch.from_numpy(logits)
@@ -80,7 +85,6 @@ class FuzzyPlan:
         gradient[log_truth == -np.inf] = 0
         return log_truth, gradient
 
-    @torch.inference_mode()
     def _pass(self, logits: Tensor, observed: Array, out: Tensor | None) -> Tensor:
         program, rows = self.program, len(logits)
         truths = logits.new_empty(program.slots, rows)
