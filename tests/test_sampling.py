@@ -78,7 +78,11 @@ def test_estimates_gradients_and_samples_match_enumeration(predicate, args):
 
 def test_draws_of_many_classes_follow_their_probabilities():
     probs = torch.rand(1, 150) * (torch.arange(150) % 3 > 0)
-    y = constraint(lambda y: True).condition(d.Categorical(probs), solver="sample").sample((30_000,))
+    y = (
+        constraint(lambda y: True)
+        .condition(d.Categorical(probs), solver="sample")
+        .sample((30_000,))
+    )
     counts, probs = y.flatten().bincount(minlength=150), probs[0].double() / probs.double().sum()
     assert (counts[probs == 0] == 0).all()
     assert stats.chisquare(counts[probs > 0], 30_000 * probs[probs > 0]).pvalue > 1e-3

@@ -196,17 +196,7 @@ class Constraint:
         batch_dims: int | None = None,
         **kwargs: Any,
     ) -> Failures:
-        """The violated lines of the predicate, for each row that fails `check`. Print it.
-
-        Example:
-            >>> import torch
-            >>> @constraint
-            ... def ordered(y):
-            ...     return y[:-1] <= y[1:]
-            >>> failures = ordered.why(torch.tensor([[0, 1, 2], [0, 2, 1]]))
-            >>> [(row, found[0].expression, found[0].entries) for row, found in failures.items()]
-            [(1, 'y[:-1] <= y[1:]', ((1,),))]
-        """
+        """The violated lines of the predicate, for each row that fails `check`. Print it."""
         cases: list[Runner] = []
 
         def numbered(arguments: Arguments, rows: Mapping[str, Tensor], real: Any) -> Tensor:

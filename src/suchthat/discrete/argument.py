@@ -44,7 +44,7 @@ class Discrete:
             raise TypeError(
                 f"Argument {name!r} is a {type(base).__name__}, but a random argument must be a "
                 "Bernoulli, Categorical, OneHotCategorical, Normal or MultivariateNormal, alone "
-                "or inside Independent."
+                "or inside Independent or MixtureSameFamily. solver='sample' takes any other."
             )
         parameter, is_probs = _given(base._categorical if one_hot else base, binary)
         if not parameter.is_floating_point():
