@@ -20,8 +20,8 @@ Z3_ROWS, HIGHS_SECONDS = 5, 5
 
 
 def timed(function, *args, **options):
-    start = time.perf_counter()
-    return function(*args, **options), 1e3 * (time.perf_counter() - start)
+    start = time.process_time()
+    return function(*args, **options), 1e3 * (time.process_time() - start)
 
 
 def highs(model, low, high):
@@ -86,7 +86,7 @@ def trained(*widths):
     return model
 
 
-def tilted(*widths, margin=0.1):
+def tilted(*widths, margin):
     """A trained network, tilted until its least sampled slope along feature 0 is `margin`."""
     model = trained(*widths)
     x = (torch.rand(20_000, widths[0]).double() * 8 - 4).clamp(-2, 2).requires_grad_()
@@ -126,9 +126,15 @@ if __name__ == "__main__":
     for layer in positive[::2]:
         layer.weight.data.abs_()
     questions.append(("3x128, positive weights", positive, dict.fromkeys(range(20), 1), (-2, 2)))
-    for widths in [(20, 32), (4, 64, 64), (8, 32, 32), (8, 128, 128, 128)]:
-        name = f"{len(widths) - 1}x{widths[1]}, tilted"
-        questions.append((name, tilted(*widths, 1), {0: 1}, (-2, 2)))
+    for *widths, margin in [
+        (20, 32, 0.1),
+        (4, 64, 64, 0.1),
+        (4, 64, 64, 0.5),
+        (8, 32, 32, 0.5),
+        (8, 128, 128, 128, 0.5),
+    ]:
+        name = f"{len(widths) - 1}x{widths[1]}, tilted to {margin}"
+        questions.append((name, tilted(*widths, 1, margin=margin), {0: 1}, (-2, 2)))
     header("Network", "Inputs", "Features", "Verdict", "ms")
     for name, model, directions, bounds in questions:
         verdict, taken = timed(verify, model, directions, bounds)
