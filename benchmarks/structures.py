@@ -1,4 +1,4 @@
-"""Compile times of structured rules, each in a new process whose kernels are loaded."""
+"""CPU times to compile structured rules, each in a new process whose kernels are loaded."""
 
 import argparse
 import multiprocessing
@@ -12,7 +12,7 @@ import torch
 from harness import data_folder, milliseconds
 from torch.distributions import Bernoulli, Categorical
 
-from suchthat import constraint, rules
+from suchthat import Budget, constraint, rules
 
 
 def grid(size, diagonal=False):
@@ -53,6 +53,12 @@ def ontology():
     return lambda y: rules.hierarchy(y, edges), (edges.max() + 1,)
 
 
+def three_sat():
+    lines = (data_folder("circuits") / "rand3_50_125.cnf").read_text().splitlines()[1:]
+    literals = torch.from_numpy(np.loadtxt(lines, int)[:, :3])
+    return lambda y: (y[literals.abs() - 1] == (literals > 0)).any(1), (50,)
+
+
 def tags(length, kinds):
     bio = rules.Automaton.bio(["O", *(f"{x}-{kind}" for kind in range(kinds) for x in "BI")])
     return lambda y: rules.matches(y, bio), (length, 1 + 2 * kinds)
@@ -87,6 +93,7 @@ CASES = {
     "7x7 grid, observed ends and edges": (paths_with_evidence, 7),
     "A tree of 2,000 shuffled labels": (tree, 2000),
     "Gene Ontology, 4,126 labels": (ontology,),
+    "3-SAT, 50 variables and 125 clauses": (three_sat,),
     "BIO, 200 tokens and 41 tags": (tags, 200, 20),
     "14 classes, all different": (ranking, 14),
     "9x9 Sudoku, 30 givens": (sudoku, 30),
@@ -96,12 +103,13 @@ CASES = {
 def compiled(make, *args):
     """Seconds to compile, the circuit's edges, and a step of training on 16 rows."""
     predicate, shape, *observed = make(*args)
-    rule, kind = constraint(predicate), Bernoulli if len(shape) == 1 else Categorical
+    rule = constraint(predicate, budget=Budget(seconds=60))  # in case the machine is busy
+    kind = Bernoulli if len(shape) == 1 else Categorical
     logits = torch.randn(16, *shape, requires_grad=True)
     observed = [tensor.expand(16, *tensor.shape) for tensor in observed]
-    start = time.perf_counter()
+    start = time.process_time()
     summary = rule.summary(kind(logits=logits), *observed)
-    seconds, edges = time.perf_counter() - start, summary.split("nodes, ")[1].split()[0]
+    seconds, edges = time.process_time() - start, summary.split("nodes, ")[1].split()[0]
     return seconds, edges, lambda: rule.log_prob(kind(logits=logits), *observed).sum().backward()
 
 
@@ -128,8 +136,8 @@ if __name__ == "__main__":
     words = parser.parse_args().words or [""]
     names = [name for name in CASES if any(word in name for word in words)]
     if not os.environ.get("SUCHTHAT_DATA"):
-        print("Skipped Gene Ontology: set SUCHTHAT_DATA to the folder that holds circuits/.")
-        names = [name for name in names if "Gene" not in name]
+        print("Skipped two cases: set SUCHTHAT_DATA to the folder that holds circuits/.")
+        names = [name for name in names if CASES[name][0] not in (ontology, three_sat)]
     print("\n| Rule | Compile, s | Edges | Loss on 16 rows, ms | Peak GB |\n" + "|---" * 5 + "|")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for name in names:

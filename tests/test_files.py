@@ -161,6 +161,13 @@ def test_a_search_that_is_planned_again_gives_the_same_count(written, monkeypatc
     assert count(path) == (rows[:, children] <= rows[:, parents]).all(1).sum()
 
 
+def test_why_names_the_lines_of_the_clauses_that_fail(written):
+    rule = read(written(CNF.replace("-1 -3", "\n-1\n-3") + "0\n"))
+    failures = rule.why(torch.tensor([[1, 1, 0, 0], [0, 0, 0, 0], [1, 1, 1, 0]]))
+    found = {row: [(one.line, one.source) for one in some] for row, some in failures.items()}
+    assert found == {1: [(4, "2 3 0")], 2: [(6, "-1 -3 -2 0")]}
+
+
 def test_clauses_need_bits_and_can_be_pickled(written):
     rule = read(written(CNF))
     with pytest.raises(ValueError, match="must be a Bernoulli"):

@@ -106,7 +106,9 @@ class Failures(Mapping[Row, list[Violation]]):
 
 
 def _violations(case: Runner) -> list[Violation]:
-    """Those of a runner's one row."""
+    """Those of a runner's one row. A predicate that stands for a file may name its own."""
+    if hasattr(case.predicate, "violated_clauses"):
+        return list(case.predicate.violated_clauses(*case.rows.values()))
     found: list[Violation] = []
     turned: set[int] = set()
     for _ in range(_MOST_RUNS):

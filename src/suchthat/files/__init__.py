@@ -15,8 +15,9 @@ def read(path: str | os.PathLike[str]) -> Constraint:
     """The constraint in a file, over one vector of bits, with variable i at index i - 1.
 
     Args:
-        path: An `.sdd` file. A `.vtree` of the same name beside it gives the number of variables.
-            Without one, that is the highest that the diagram mentions.
+        path: DIMACS clauses (`.cnf`), a d-DNNF circuit from c2d or d4 (`.nnf`), or an `.sdd` with
+            its `.vtree` beside it. Where nothing states the number of variables, it is the highest
+            that the file mentions.
     """
     path = Path(path)
     if path.suffix.lower() not in _READERS:

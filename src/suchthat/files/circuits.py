@@ -1,7 +1,7 @@
 """Constraints over bits, from files that hold circuits or clauses."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from itertools import groupby, pairwise
 from operator import and_, or_
@@ -21,6 +21,7 @@ from ..compiling.circuits import CircuitForm
 from ..compiling.problem import Form
 from ..constraints import Constraint
 from ..variables import Variables
+from ..violations import Violation
 from .dimacs import Cnf, read_cnf
 from .nnf import Overlapping, read_nnf
 from .sdd import read_sdd
@@ -120,6 +121,8 @@ class _Evaluates(_OverBits):
 
 
 class _Satisfies(_OverBits):
+    source: Cnf
+
     def __init__(self, source: Cnf, name: str) -> None:
         super().__init__(source, source.variables, name)
         alike = groupby(sorted(source.clauses, key=len), len)
@@ -131,6 +134,14 @@ class _Satisfies(_OverBits):
         for variables, values in self._clauses:
             holds = holds & (rows[..., variables] == values.to(rows.device)).any(-1).all(-1)
         return holds
+
+    def violated_clauses(self, rows: Tensor) -> Iterator[Violation]:
+        """The clauses that one row fails."""
+        cnf, true = self.source, {2 * i + int(bit) for i, bit in enumerate(rows[0].tolist())}
+        for number, (clause, line) in enumerate(zip(cnf.clauses, cnf.lines, strict=True), 1):
+            if true.isdisjoint(clause):
+                text = "".join(f"{'' if x % 2 else '-'}{x // 2 + 1} " for x in clause)
+                yield Violation(str(cnf.path), line, f"clause {number}", text + "0")
 
 
 class _Finder:

@@ -23,12 +23,15 @@ class Cnf:
     """Clauses of literals. Literal `2 * i + value` says that the variable at index i has a value.
 
     Attributes:
+        lines: The number of the line on which each clause starts.
         shown: The variables that a count is projected on, if the file names any.
         weights: The lines that give weights. Only a weighted count reads them.
     """
 
-    variables: int
+    path: Path
+    variables: int = 0
     clauses: list[list[int]] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
     shown: set[int] | None = None
     weights: list[Line] = field(default_factory=list)
 
@@ -67,7 +70,7 @@ class Cnf:
 
 def read_cnf(path: Path) -> Cnf:
     header, notes, clause = None, [], list[int]()
-    cnf, announced, empty = Cnf(0), 0, None
+    cnf, announced, empty = Cnf(path), 0, None
     for line in read_lines(path, comments=True):
         first = line.kind
         if first == "w" or line.words[:3] == ["c", "p", "weight"]:
@@ -83,11 +86,15 @@ def read_cnf(path: Path) -> Cnf:
             cnf.variables, announced = line.size(numbers[0]), numbers[1]
         else:
             for number in _without_comment(line).integers(0, "a clause of whole numbers"):
+                if len(cnf.lines) == len(cnf.clauses):
+                    cnf.lines.append(line.number)
                 if number:
                     clause.append(cnf.literal(line, number))
                 elif clause or len(cnf.clauses) < announced:  # a 0 after the last is a stray one
                     cnf.clauses.append(clause)
                     clause, empty = [], empty if clause else line
+                else:
+                    cnf.lines.pop()
     if header is None:
         raise Line(path, 1, []).error(f"expected {_HEADER}, but the file has none")
     cnf.clauses += [clause] if clause else []

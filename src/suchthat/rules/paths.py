@@ -86,6 +86,10 @@ class _Cycle(Rule):
     exact = False
 
     def holds(self, values: Array) -> Array:
+        return self.distance(values) == 0
+
+    def distance(self, values: Array) -> Array:
+        """How many vertices have an edge on, and are not part of a proper cycle."""
         from scipy.sparse import coo_array, csgraph
 
         pairs = np.array(self.edges) - OUTSIDE
@@ -98,7 +102,7 @@ class _Cycle(Rule):
         on_cycle = (out + into == 2) & (parts == parts[::count].repeat(count))
         if self.directed:
             on_cycle &= out == into
-        return (on_cycle | (out + into == 0)).reshape(-1, count).all(1)
+        return (~on_cycle & (out + into > 0)).reshape(-1, count).sum(1)
 
     def written_out(self, formula: Formula, args: Sequence[Node]) -> Node:
         """Each vertex's degree. That is necessary only, since it allows cycles beside the path."""
