@@ -283,6 +283,28 @@ def test_hierarchies(edges):
     )
 
 
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda rule, y, seen: rule(y) and (y >= seen).all() and not y[0],
+        lambda rule, y, seen: rule(y) and y.sum() <= 3,
+        lambda rule, y, seen: not rule(y) or y[0] > y[1],
+        lambda rule, y, seen: rule([y[0], 1, y[2] + y[3], 0, seen[4], y[5], y[6]]),
+        lambda rule, y, seen: rule(y // 2 + y[[0, 0, 1, 1, 2, 3, 4]]),
+    ],
+)
+@settings(max_examples=5)
+@given(st.permutations(range(7)), st.tuples(*(st.integers(-1, i) for i in range(6))))
+def test_forests_among_other_logic(combine, names, parents):
+    edges = [(names[i], names[parent]) for i, parent in enumerate(parents, 1) if parent >= 0]
+    assert_means(
+        partial(combine, lambda y: hierarchy(y, edges)),
+        partial(combine, lambda y: all(y[p] or not y[c] for c, p in edges)),
+        bits(7),
+        torch.eye(7, dtype=torch.int64)[[4, 2]],
+    )
+
+
 def test_a_shuffled_tree_of_2000_labels():
     generator = np.random.default_rng(0)
     parents, names = generator.integers(np.arange(1, 2000)), generator.permutation(2000)
@@ -307,6 +329,7 @@ def test_implies_takes_tensors_and_numbers():
     ("predicate", "size", "exact"),
     [
         (lambda y: all_different([y[0], y[1], 1, y[2] + y[3]]), 4, True),
+        (lambda y: hierarchy(y, [(0, 2), (3, 2), (1, 3)]), 3, True),
         (lambda y: matches(y, Automaton.bio(TAGS)), 6, True),
         (lambda y: matches(y, Automaton({(0, 0): 0, (0, 1): 1, (1, 0): 0}, 0, [0])), 2, True),
         (lambda y: matches(y, Automaton([[0, 1, 2], [1, 2, -1], [2, 0, 0]], 0, [1])), 3, True),

@@ -105,7 +105,7 @@ class _Encoder:
                 self._outside(node.leaf, [value]) for value, true in enumerate(holds) if not true
             ]
         simple_rule = node.op is Op.RULE and all(map(_is_simple, node.args))
-        if simple_rule and (bounds := node.data.as_counts(formula, node.args)):
+        if simple_rule and (bounds := node.data.as_clauses(formula, node.args)):
             return [clause for part in conjuncts(bounds) for clause in self.clauses(part)]
         if node.constant:
             return [] if node.data else [[]]

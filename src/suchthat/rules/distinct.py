@@ -48,7 +48,7 @@ class _AllDifferent(Rule):
             conditions += [formula.or_(*tests) for tests in takers]
         return formula.and_(*conditions)
 
-    def as_counts(self, formula: Formula, args: Sequence[Node]) -> Node:
+    def as_clauses(self, formula: Formula, args: Sequence[Node]) -> Node:
         takers = _takers(formula, args)
         least = int(len(takers) <= len(args))
         return formula.and_(*(formula.within(formula.add(*tests), least, 1) for tests in takers))

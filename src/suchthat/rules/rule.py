@@ -51,8 +51,8 @@ class Rule(ABC):
     def reading_order(self, args: Sequence[Node]) -> Sequence[Node]:
         return args
 
-    def as_counts(self, formula: Formula, args: Sequence[Node]) -> Node | None:
-        """The same condition as bounds on counts, if that makes few clauses."""
+    def as_clauses(self, formula: Formula, args: Sequence[Node]) -> Node | None:
+        """The same condition as clauses and bounds on counts, for the search, if those are few."""
         return None
 
     def build(self, tests: Tests, builder: CircuitBuilder, meter: Meter) -> int:
