@@ -1,8 +1,9 @@
-"""From a predicate to its first gradient, beside PySDD with KLay, on the tasks in circuits/."""
+"""CPU time from a predicate to its first gradient, beside PySDD with KLay, on public tasks."""
 
 import argparse
 import itertools
 import random
+import time
 from functools import partial, reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -164,8 +165,11 @@ def tile():
             result &= manager.literal(-cell - 1) | two
         return result
 
+    inner = torch.tensor([*around])
+    near = torch.stack([one_hot(torch.tensor(others), 36).sum(0) for others in around.values()])
+
     def predicate(y):
-        return all(not y[cell] or y[others].sum() == 2 for cell, others in around.items())
+        return rules.implies(y[inner], near @ y == 2)
 
     return Task(predicate, torch.randn(BATCH, 36), 36, build, of_bits)
 
@@ -218,7 +222,7 @@ def compare(name, logits, *losses):
     """The first loss is ours, and the quickest of the rest counts."""
     steps = [make_step(loss, logits.requires_grad_()) for loss in losses]
     torch.testing.assert_close(*(step() * BATCH for step in steps[:2]), atol=1e-2, rtol=0)
-    mine, *others = milliseconds(*steps)
+    mine, *others = milliseconds(*steps, clock=time.process_time)
     print(f"| {name} | {mine:.3g} | {min(others):.4g} | {min(others) / mine:.1f}x |", flush=True)
 
 

@@ -15,16 +15,16 @@ def data_folder(name):
     return Path(os.environ["SUCHTHAT_DATA"]) / name
 
 
-def milliseconds(*steps, seconds=0.1, rounds=3):
+def milliseconds(*steps, seconds=0.1, rounds=3, clock=time.perf_counter):
     """The median time of each step. They take turns, so that a slow spell touches all alike."""
     times = [[] for _ in steps]
     for _ in range(rounds):
         for step, taken in zip(steps, times, strict=True):
             step()
-            stop = time.perf_counter() + seconds
-            while (start := time.perf_counter()) < stop:
+            stop = clock() + seconds
+            while (start := clock()) < stop:
                 step()
-                taken.append(time.perf_counter() - start)
+                taken.append(clock() - start)
     return [1e3 * statistics.median(taken) for taken in times]
 
 

@@ -125,7 +125,7 @@ def measure(name):
     )
     seconds, edges, step = runs[len(runs) // 2]
     spread = f" (median of {len(runs)}, at most {runs[-1][0]:.2f})" * (len(runs) > 1)
-    (loss,) = milliseconds(step, rounds=1)
+    (loss,) = milliseconds(step, rounds=1, clock=time.process_time)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return f"| {name} | {seconds:.2f}{spread} | {edges} | {loss:.3g} | {peak:.1f} |"
 
