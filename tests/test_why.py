@@ -173,8 +173,8 @@ def test_real_values_allow_for_rounding():
     assert [len(found) for found in rule.why(z).values()] == [1] * 20
 
 
-def test_a_file_has_no_lines_of_python(tmp_path):
-    (path := tmp_path / "either.cnf").write_text("p cnf 2 1\n1 2 0\n")
+def test_a_circuit_file_has_no_lines_of_python(tmp_path):
+    (path := tmp_path / "either.nnf").write_text("nnf 3 2 2\nL 1\nL 2\nO 0 2 0 1\n")
     either, y = read(path), torch.tensor([[0, 0], [1, 0]])
     assert str(either.why(y)) == "row 0:\n  The rule has no lines of Python."
     assert why(lambda y: either(y), [0, 0])[0].expression == "either(y)"
