@@ -65,12 +65,14 @@ class Node:
         leaf: The variable or observed value that alone decides it through a table, if any.
         unbounded: Whether it is, or sums, an observed value that may be any integer.
         real: Whether its values are a continuum instead. Then its range and step mean nothing.
+        degree: As a polynomial in the real variables.
     """
 
     __slots__ = (
         "_values",
         "args",
         "data",
+        "degree",
         "high",
         "index",
         "leaf",
@@ -95,6 +97,7 @@ class Node:
         self.low, self.high, self.step = low, high, step
         self.leaf: Node | None = None
         self.unbounded = self.real = False
+        self.degree = 0
         self._values: Sequence[Value] | None = None
 
     def __repr__(self) -> str:
@@ -293,7 +296,10 @@ class Formula:
 
     def _make_real(self, op: Op, args: tuple[Node, ...], data: Any = None) -> Node:
         node = self._make(op, args, data, -_ENDLESS, _ENDLESS)
-        node.real = True
+        node.real, degrees = True, [arg.degree for arg in args] or [int(op is Op.REAL)]
+        node.degree = sum(degrees) if op is Op.PRODUCT else max(degrees)
+        if op is Op.ROOT:
+            node.degree = (node.degree + 1) // 2
         return node
 
     def bounded(self, node: Node) -> Node:

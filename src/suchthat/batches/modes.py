@@ -17,6 +17,9 @@ __all__ = ["Batchable", "OnHost", "Strict", "Tolerant"]
 _ON_INTEGERS = frozenset("eq ne lt le gt ge equal sub rsub".split())
 _SUMS = frozenset("add radd iadd sub rsub isub subtract".split())
 _EXACT = frozenset("abs neg max min amax amin".split())
+_PRODUCTS = frozenset("mul rmul multiply matmul rmatmul dot vdot inner outer einsum".split())
+_POWERS = frozenset("pow square sqrt hypot norm linalg_norm linalg_vector_norm".split())
+_ONE_SIDED = 1 / 8  # of an equality's allowance, for an inequality
 _DOUBLE_ULPS = 1024  # that solving a redundant system in float64 may lose
 
 
@@ -123,7 +126,9 @@ class Tolerant(TorchFunctionMode):
                 return args[0].shape == args[1].shape and bool(close.all())
             return close ^ (name == "ne")
         if name in ("lt", "le", "gt", "ge"):
-            return function(*args, **kwargs) | (rounded and self._close(*operands))
+            return function(*args, **kwargs) | (
+                rounded and self._close(args[0], operands[1], _ONE_SIDED)
+            )
         sizes = None
         if name in _SUMS and len(operands) == 2:
             sizes = abs(self._size(operands[0])) + abs(self._size(operands[1]))
@@ -131,7 +136,12 @@ class Tolerant(TorchFunctionMode):
         changed = args[0] if _in_place(function) else result
         if not any(map(_is_float, leaves(changed))):
             return result
-        if sizes is None and not _in_place(function):
+        tracked = sum(id(x) in self._sizes for x in operands)
+        if not _in_place(function) and (name in _POWERS or (name in _PRODUCTS and tracked > 1)):
+            sizes = self._to_first_order(
+                function, (args, kwargs), 4 * torch.finfo(result.dtype).eps
+            )
+        elif sizes is None and not _in_place(function):
             sized_args, sized_kwargs = map_leaves(self._size, (args, kwargs))
             sizes = function(*sized_args, **sized_kwargs)
         for value, size in zip(
@@ -142,10 +152,21 @@ class Tolerant(TorchFunctionMode):
                 self._rounded.add(id(value))
         return result
 
-    def _close(self, a: Any, b: Any) -> Any:
+    def _to_first_order(self, function: Any, operands: Any, step: float) -> Tensor:
+        """The size of a product. That of its factors' sizes would be far too large."""
+
+        def moved(share: float) -> Tensor:
+            args, kwargs = map_leaves(
+                lambda x: x.abs() + share * self._size(x) if id(x) in self._sizes else x, operands
+            )
+            return function(*args, **kwargs)
+
+        return (moved(step) - moved(0)).abs() / step
+
+    def _close(self, a: Any, b: Any, share: float = 1) -> Any:
         dtypes = self._dtypes | {x.dtype for x in (a, b) if id(x) in self._sizes}
         epsilon = max(torch.finfo(dtype).eps for dtype in dtypes)
-        slack = allowance(epsilon, _DOUBLE_ULPS) * (abs(self._size(a)) + abs(self._size(b)))
+        slack = share * allowance(epsilon, _DOUBLE_ULPS) * (abs(self._size(a)) + abs(self._size(b)))
         return (a == b) | (((a - b).abs() <= slack) & slack.isfinite())
 
 

@@ -1,6 +1,7 @@
 """Sending each operation on a stand-in to the module that knows it."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,8 @@ def operate(
 def _operand(run: Run, value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Fraction) and run.real:
+        return Traced.of(run, [run.formula.constant(value)], (), torch.float64)
     if isinstance(value, np.ndarray):
         return torch.tensor(value, device="cpu")
     value = current(run, value)
@@ -133,6 +136,8 @@ def _apply(call: Call) -> Any:
         except NeedsValue:
             if name not in ("getitem", "nonzero", "unique"):  # these can still use evidence
                 raise
+    if name == "div" and run.formula.degree > 1 and getattr(call.args[1], "source", None):
+        return pointwise(call) if call.kwargs else first * call.args[1].reciprocal()
     if is_pointwise(name):
         return pointwise(call)
     if name in REARRANGEMENTS or name in ASSEMBLIES:

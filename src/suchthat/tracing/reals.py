@@ -1,7 +1,8 @@
-"""Operations on real random values. They are exact, and must stay linear or piecewise linear."""
+"""Operations on real random values. They are exact, and must stay within the formula's degree."""
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import reduce
 
 from ..errors import UnsupportedError
 from ..formula import COMPARISONS, Formula, Node, Op, flatten
@@ -28,7 +29,31 @@ def _scale(f: Formula, node: Node, factor: Node, power: int) -> Node | None:
 
 
 def _multiply(f: Formula, a: Node, b: Node) -> Node | None:
-    return _scale(f, a, b, 1) or _scale(f, b, a, 1)
+    if scaled := _scale(f, a, b, 1) or _scale(f, b, a, 1):
+        return scaled
+    return f.product(a, b) if 1 < f.degree >= a.degree + b.degree else None
+
+
+def _power(f: Formula, base: Node, exponent: Node) -> Node | None:
+    if not exponent.constant or f.degree < 2:
+        return None
+    if exponent.data == Fraction(1, 2):
+        return _root(f, base)
+    if not (exponent.integral and 0 <= exponent.data * max(base.degree, 1) <= f.degree):
+        return None
+    return reduce(f.product, [base] * exponent.data) if exponent.data else f.true
+
+
+def _root(f: Formula, node: Node) -> Node | None:
+    """The root of a sum of squares. That of anything else might be NaN."""
+    terms, constant = flatten(node)
+    squares = (t.op is Op.PRODUCT and t.args[0] is t.args[1] and c > 0 for t, c in terms.items())
+    return f.root(node) if constant >= 0 and all(squares) else None
+
+
+def _hypotenuse(f: Formula, *sides: Node) -> Node | None:
+    a, b = (_multiply(f, x, x) for x in sides)
+    return a and b and _root(f, f.add(a, b))
 
 
 def _negate(f: Formula, a: Node) -> Node:
@@ -54,6 +79,11 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "positive": lambda f, a: a,
     "mul": _multiply,
     "div": lambda f, a, b: _scale(f, a, b, -1),
+    "pow": _power,
+    "square": lambda f, a: _multiply(f, a, a),
+    "sqrt": _root,
+    "hypot": _hypotenuse,
+    "relu": lambda f, a: f.largest(a, f.false),
     "abs": lambda f, a: f.largest(a, _negate(f, a)),
     "maximum": Formula.largest,
     "minimum": lambda f, a, b: _negate(f, f.largest(_negate(f, a), _negate(f, b))),
@@ -62,5 +92,5 @@ _RULES: dict[str, Callable[..., Node | None]] = {
 
 
 def apply_real_rule(f: Formula, name: str, nodes: list[Node]) -> Node | None:
-    """An operation on nodes of which some are real, or `None` if it is not linear."""
+    """An operation on nodes of which some are real, or `None` if it is not allowed."""
     return _RULES[name](f, *(as_real(f, node) for node in nodes)) if name in _RULES else None

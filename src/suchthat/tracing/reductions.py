@@ -355,6 +355,27 @@ def _scatter(x: Traced, dim: int, index: Traced, src: Any = None, value: Any = N
     return result
 
 
+@_registered("linalg_vector_norm")
+def _vector_norm(x: Traced, ord: Any = 2, dim: Dims = None, keepdim: bool = False) -> Any:
+    if not x.run.real or ord not in (1, 2, math.inf):
+        x.run.refuse("Norms are supported for real random values, in the orders 1, 2 and inf.")
+    if ord == 2:
+        return _sum(x.square(), dim, keepdim).sqrt()
+    return _sum(x.abs(), dim, keepdim) if ord == 1 else _max_or_min(True, x.abs(), dim, keepdim)[0]
+
+
+@_registered("linalg_norm")
+def _linalg_norm(x: Traced, ord: Any = None, dim: Dims = None, keepdim: bool = False) -> Any:
+    if ord is not None and not isinstance(dim, int) and len(dim or x.shape) > 1:
+        x.run.refuse("Matrix norms are not supported on random values.")
+    return _vector_norm(x, 2 if ord is None else ord, dim, keepdim)
+
+
+@_registered("norm")
+def _norm(x: Traced, p: Any = "fro", dim: Dims = None, keepdim: bool = False) -> Any:
+    return _vector_norm(x, 2 if p in ("fro", None) else p, dim, keepdim)
+
+
 def _median(x: Traced) -> Any:
     return _sort(x.flatten())[0][(x.numel() - 1) // 2]
 
@@ -362,6 +383,7 @@ def _median(x: Traced) -> Any:
 REDUCTIONS.update(
     argsort=lambda *args, **kwargs: _sort(*args, **kwargs)[1],
     count_nonzero=lambda x, dim=None: (x != 0).sum(dim),
+    dist=lambda a, b, p=2: _vector_norm(a - b, p),
     equal=lambda a, b: a.shape == b.shape and (a == b).all().item(),
     median=_median,
     outer=lambda a, b: a[:, None] * b,

@@ -19,6 +19,15 @@ from .trees import leaves, map_leaves, rebuild
 from .values import Memory, Number, Traced
 
 DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_BEYOND_DEGREE = {
+    1: "This operation is not linear, so it is not supported on real random values. They can be "
+    "added, scaled by fixed numbers and compared. == allows for rounding by itself. "
+    'solver="sample" takes any predicate.',
+    2: "This non-linear operation is not supported on real random values. A region's edges must be "
+    'linear, or quadratic in two coordinates. solver="sample" takes any predicate.',
+    3: "This non-linear operation cannot be integrated. A weight must be a piecewise polynomial, "
+    "and a region's edges must be linear, or quadratic in two coordinates.",
+}
 
 
 @dataclass
@@ -136,10 +145,7 @@ def require_listable(run: Run, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if not is_random(node) and (arguments := run.observations.arguments_in(node)):
                 raise NeedsValue(arguments)
-        run.refuse(
-            "This operation is not linear, so it is not supported on real random values. They can "
-            "be added, scaled by fixed numbers and compared. == allows for rounding by itself."
-        )
+        run.refuse(_BEYOND_DEGREE[min(run.formula.degree, 3)])
 
 
 def tabulate(
