@@ -2,13 +2,21 @@
 
 import pytest
 import torch
-from torch.distributions import Bernoulli, Categorical, Normal, OneHotCategorical, kl_divergence
+from torch.distributions import (
+    Bernoulli,
+    Categorical,
+    Normal,
+    OneHotCategorical,
+    Uniform,
+    kl_divergence,
+)
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from suchthat import constraint, constraint_loss, losses
+from suchthat.distributions import Spline
 from suchthat.nn import KSubset
 
 SIMULATED = torch.device("meta")
@@ -118,6 +126,38 @@ def test_queries(device, base, padding):
         loss = constraint_loss(rule)(p, k, **options)
         found = [loss, q.mean, q.variance, q.entropy(), q.log_prob(q.mode), kl_divergence(q, q)]
         return [*found, rule.check(values, k, **options), values.isfinite()]
+
+    assert_same_on(device, results)
+
+
+REGIONS = {
+    "plane": lambda y, k: y[0] + y[1] <= k or y[0] >= 0.9,
+    "clipped plane": lambda y, k: y[0] + y[1] <= k,
+    "tree": lambda y, k: y[0] <= y[1] and y[1] + y[2] <= 1.25,
+    "solid": lambda y, k: y.sum() <= 1.25,
+}
+
+
+@pytest.mark.parametrize("region", REGIONS)
+def test_regions(device, region):
+    def results(x):
+        rule, k = constraint(REGIONS[region]), x[:, 0, 0].sigmoid()
+        values = x[:, :3].unsqueeze(1) + x[:, 2:, None]
+        p = Spline(values.exp(), values.flip(-1), x[:, 3, :2], (0, 1))
+        q = rule.condition(p, k)
+        values = q.rsample((5,))
+        found = [rule.log_prob(p, k), q.mean, q.variance, q.log_prob(q.mean / 9), q.mode]
+        return [*found, rule.check(values, k), 0 * values]
+
+    assert_same_on(device, results)
+
+
+def test_hybrid_regions(device):
+    def results(x):
+        rule = constraint(lambda on, y: (y <= on + 0.5).all() and on.any())
+        p = Bernoulli(logits=x[..., 0]), Uniform(0 * x[..., 1], 1 + x[..., 1].exp())
+        q = rule.condition(*p)
+        return [rule.log_prob(*p), *q.mean, q.log_prob(q.mode), *(0 * x for x in q.rsample())]
 
     assert_same_on(device, results)
 

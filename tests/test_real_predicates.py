@@ -185,5 +185,5 @@ def test_gradients_of_observed_values_are_neither_lost_nor_invented():
 
 
 def test_discrete_and_real_arguments_do_not_mix():
-    with pytest.raises(TypeError, match="all discrete or all Gaussian"):
+    with pytest.raises(TypeError, match="all Gaussian or none"):
         constraint(lambda z, y: z == y).log_prob(normal(2), Bernoulli(torch.rand(2)))

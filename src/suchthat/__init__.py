@@ -1,11 +1,12 @@
 """Learning and inference under constraints, in PyTorch."""
 
-from . import distributions, losses, monotone, nn, rules
+from . import distributions, losses, monotone, nn, plot, rules
 from .budget import Budget
 from .constraints import Constraint, constraint
 from .discrete.conditioned import Conditioned
 from .errors import TooComplexError, UnsatisfiableError, UnsupportedError
 from .files import read
+from .integration import integrate
 from .semantic_loss import constraint_loss
 
 __all__ = [
@@ -18,9 +19,11 @@ __all__ = [
     "constraint",
     "constraint_loss",
     "distributions",
+    "integrate",
     "losses",
     "monotone",
     "nn",
+    "plot",
     "read",
     "rules",
 ]

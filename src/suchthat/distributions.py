@@ -12,8 +12,9 @@ from .count.bags import Bags, as_bits, check_mask
 from .count.law import log_law
 from .count.plan import CountPlan
 from .discrete.posterior import Posterior
+from .polytope.spline import Spline
 
-__all__ = ["PoissonBinomial"]
+__all__ = ["PoissonBinomial", "Spline"]
 
 
 class PoissonBinomial(Distribution):

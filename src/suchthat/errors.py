@@ -1,7 +1,7 @@
 """The errors that suchthat raises beside Python's own, and how they name rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ __all__ = [
     "TooComplexError",
     "UnsatisfiableError",
     "UnsupportedError",
+    "disagreement",
     "name_rows",
     "positions",
     "refuse_impossible",
@@ -53,6 +54,15 @@ def refuse_impossible(
             f"each that does has probability zero. {remedy}",
             rows,
         )
+
+
+def disagreement(answer: bool, values: Mapping[str, Tensor]) -> UnsupportedError:
+    shown = (f"{name}={value.tolist()!s:.200}" for name, value in values.items())
+    return UnsupportedError(
+        f"The predicate gives {answer} for {', '.join(shown)}, but its compiled form gives "
+        f"{not answer}. A predicate must not draw random numbers or keep state between calls. "
+        "If this one does neither, the fault is suchthat's: please report it."
+    )
 
 
 def positions(rows: Any, batch_shape: Sequence[int]) -> list[Row]:

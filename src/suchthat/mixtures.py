@@ -9,14 +9,13 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
 from .batches.components import Components
-from .batches.general import log_sum
 from .batches.ragged import spread
 from .budget import Budget
 from .discrete.components import ConditionedComponents
 from .discrete.conditioned import TopK, check_k
 from .errors import TooComplexError, refuse_impossible
 from .queries import DiscreteQueries, Queries
-from .values import Solutions, Values, leading_shape, pack, unpack
+from .values import Solutions, Values, leading_shape, log_sum, pack, unpack
 
 __all__ = ["ConditionedMixture", "MixtureQueries"]
 

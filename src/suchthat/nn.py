@@ -1,17 +1,83 @@
 """Layers whose outputs satisfy a constraint."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Independent
 
+from . import constraints
 from .count.bags import Bags, as_bits
 from .discrete.conditioned import Conditioned
 from .plan import Array
+from .polytope.spline import MAX_KNOTS, Spline, read_bounds
 from .values import non_negative
 
-__all__ = ["KSubset"]
+__all__ = ["PAL", "KSubset"]
+
+_SLOPE_SCALE = 0.1
+
+
+class PAL(nn.Module):
+    """A density that is exactly zero outside a region: features to a conditioned `Spline`.
+
+    After Kurscheidt et al., arXiv:2503.19466. The region is integrated once, at the first call.
+    A step then costs the same however complex it is.
+
+    Args:
+        constraint: A predicate or a `Constraint` about the point, and then about any observed
+            values, which follow the features in a call.
+        bounds: `(low, high)`, with an entry for each coordinate.
+        knots: Along each coordinate.
+        components: Of the mixture.
+
+    Example:
+        >>> layer = PAL(5, lambda y: y[0] <= y[1], bounds=([0, 0], [1, 1]))
+        >>> q = layer(torch.randn(3, 5))
+        >>> q.log_prob(torch.tensor([[0.2, 0.7], [0.4, 0.5], [0.9, 0.1]])).isfinite()
+        tensor([ True,  True, False])
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        constraint: Callable[..., Any],
+        bounds: tuple[Any, Any],
+        knots: int = 14,
+        components: int = 8,
+    ) -> None:
+        super().__init__()
+        if not (2 <= knots <= MAX_KNOTS and components >= 1):
+            raise ValueError(
+                f"PAL needs 2 to {MAX_KNOTS} knots and at least one component, but got {knots} "
+                f"and {components}."
+            )
+        self.constraint = constraints.constraint(constraint)
+        self.bounds = tuple(end.tolist() for end in read_bounds(bounds))  # no cast may round them
+        self._shape = components, len(self.bounds[0]), knots
+        size = components * len(self.bounds[0]) * knots
+        self._sizes = size, size, components
+        self.linear = nn.Linear(in_features, sum(self._sizes))
+        with torch.no_grad():  # so that the first density has no zeros
+            self.linear.weight *= 0.1
+            self.linear.bias[:size].uniform_(0.5, 1.5)
+
+    def extra_repr(self) -> str:
+        components, _, knots = self._shape
+        return f"{self.constraint!r}, bounds={self.bounds}, {knots=}, {components=}"
+
+    def spline(self, features: Tensor) -> Spline:
+        """The density without the constraint, for `[*batch, in_features]`."""
+        values, slopes, logits = self.linear(features).split(self._sizes, -1)
+        values, slopes = (x.unflatten(-1, self._shape) for x in (values, _SLOPE_SCALE * slopes))
+        return Spline(values, slopes, logits, self.bounds)
+
+    def forward(self, features: Tensor, *observed: Any, **options: Any) -> Any:
+        """The conditioned density, with batch shape `[*batch]`. `options` go to `condition`."""
+        spline = Independent(self.spline(features), 0, validate_args=False)
+        return self.constraint.condition(spline, *observed, **options)
 
 
 class KSubset(nn.Module):

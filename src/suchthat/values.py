@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, constraints
 
-__all__ = ["Solutions", "Values", "base_of", "leading_shape", "non_negative", "pack", "unpack"]
-
 Values = Any  # a tensor, or with several random arguments a tuple of them
 
 
@@ -35,6 +33,23 @@ def base_of(distribution: Any) -> Any:
 def non_negative(value: Tensor) -> Tensor:
     """Remove a rounding error below zero, and keep the gradient."""
     return value - value.detach().clamp(max=0)
+
+
+def safe_log(x: Tensor) -> Tensor:
+    """A logarithm that is `-inf` from zero down, with zero gradient there."""
+    none = x <= 0
+    return x.masked_fill(none, 1).log().masked_fill(none, -math.inf)
+
+
+def log_sum(logs: Tensor) -> Tensor:
+    """`logsumexp` over the last axis, with zero gradient where it is `-inf`."""
+    none = (logs == -math.inf).all(-1)
+    return logs.masked_fill(none[..., None], 0).logsumexp(-1).masked_fill(none, -math.inf)
+
+
+def divided(log_part: Tensor, log_whole: Tensor) -> Tensor:
+    """A share, from logarithms. That of nothing is zero."""
+    return (log_part - log_whole.masked_fill(log_whole == -math.inf, 0)).exp()
 
 
 def pack(values: Iterable[Tensor]) -> Values:

@@ -10,6 +10,7 @@ from torch.distributions import Distribution, MultivariateNormal, Normal
 
 from ..discrete.argument import Discrete, declared_batch_dims
 from ..errors import name_rows, positions
+from ..polytope.argument import Boxed, is_boxed
 from ..values import base_of
 from ..variables import Variables, variables
 from .ragged import Mask, assign_masks, spread
@@ -102,7 +103,8 @@ def _real_variables(name: str, distribution: Distribution, batch_dims: int) -> V
     if not _is_real(distribution):
         raise TypeError(
             f"Argument {name!r} is a {type(distribution).__name__}, beside a Normal or a "
-            "MultivariateNormal. Random arguments must be all discrete or all Gaussian."
+            "MultivariateNormal. For exact answers, random arguments must be all Gaussian or "
+            "none: use a Uniform or a Spline for the real ones, or solver='sample'."
         )
     if len(distribution.batch_shape) < batch_dims:
         raise ValueError(
@@ -118,7 +120,7 @@ class Batch:
 
     Attributes:
         shape: The batch's axes. Everything else counts its rows in row-major order.
-        random: Each random argument: a `Discrete`, or if `real` the user's distribution.
+        random: Each random argument: a `Discrete`, a `Boxed`, or the user's Gaussian.
         observed: Each observed tensor, on the CPU, as `[rows, ...]`.
         masks: The mask of each padded argument, as `[rows, ...]`.
         holds: Runs the predicate on `[rows, ...]` values, given the names of the real ones.
@@ -151,14 +153,16 @@ class Batch:
             dims for dims in map(declared_batch_dims, distributions.values()) if dims is not None
         ]
         dims = declared[0] if declared else 1
-        self.real = any(map(_is_real, distributions.values()))
+        gaussian = any(map(_is_real, distributions.values()))
+        self.boxed = not gaussian and any(map(is_boxed, distributions.values()))
+        self.real = gaussian or self.boxed
         self.random: dict[str, Any] = {}
         self.variables: dict[str, Variables] = {}
         for name, value in distributions.items():
-            if self.real:
+            if gaussian:
                 self.random[name], self.variables[name] = value, _real_variables(name, value, dims)
             else:
-                self.random[name] = Discrete.of(name, value, dims)
+                self.random[name] = (Boxed if is_boxed(value) else Discrete).of(name, value, dims)
                 self.variables[name] = self.random[name].variables
         shapes = [argument.batch_shape[:dims] for argument in self.random.values()]
         self.shape, self.rows = shapes[0], shapes[0].numel()

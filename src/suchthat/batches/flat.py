@@ -1,15 +1,17 @@
 """Arguments that come with `index=`: padding them into buckets, and undoing that for results."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, MultivariateNormal, Normal
+from torch.distributions import Distribution, MultivariateNormal, Normal, Uniform
 
 from ..discrete.argument import Discrete
 from ..errors import name_rows
+from ..polytope.argument import Boxed, is_boxed
 from ..values import base_of
 from .arguments import Arguments, Batch, require_random
 from .groups import Bucket, Groups
@@ -44,6 +46,8 @@ def _refuse_nan(name: str, value: Any) -> None:
     base = base_of(value)
     if isinstance(base, Normal | MultivariateNormal):
         base = 0 * (base.loc + base.stddev.log())  # NaN unless finite, with a positive scale
+    if is_boxed(base):
+        base = torch.where(Boxed.of(name, base, 1).invalid(), math.nan, 0.0)
     tensor = base if isinstance(base, Tensor) else Discrete.of(name, base, 1).parameter
     if len(bad := tensor.isnan().reshape(len(tensor), tensor.shape[1:].numel()).any(1).nonzero()):
         raise ValueError(
@@ -96,6 +100,10 @@ class Flat:
         base = base_of(value)
         if isinstance(base, Normal):
             return Normal(take(base.loc), take(base.scale), validate_args=False)
+        if isinstance(base, Uniform):
+            return Uniform(take(base.low), take(base.high), validate_args=False)
+        if hasattr(base, "rearranged"):
+            return base.rearranged(take)
         if isinstance(base, MultivariateNormal):
             if not base.batch_shape:
                 raise ValueError(

@@ -1,6 +1,5 @@
 """Any distribution as a random argument: its kind, its rows and its padding."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -28,7 +27,6 @@ __all__ = [
     "LISTED",
     "dtype_of",
     "innermost",
-    "log_sum",
     "log_weights",
     "outlined",
     "random_in",
@@ -175,9 +173,3 @@ def unpadded(distribution: Any, present: Tensor) -> Distribution:
         return rearranged(distribution, fill)
     except UnsupportedError:  # its padding must then be valid as it is
         return distribution
-
-
-def log_sum(logs: Tensor) -> Tensor:
-    """`logsumexp` over the last axis, with zero gradient where it is `-inf`."""
-    none = (logs == -math.inf).all(-1)
-    return logs.masked_fill(none[..., None], 0).logsumexp(-1).masked_fill(none, -math.inf)

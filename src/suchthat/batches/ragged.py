@@ -1,7 +1,7 @@
 """Padded batches: which entries a mask keeps, and which rows then have the same shapes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,6 +67,16 @@ class Group:
         """These rows of an argument, without their absent entries."""
         kept = batch[self.rows][self.masks[name]] if name in self.masks else batch[self.rows]
         return kept.reshape(len(self.rows), *self.shape(name, batch.shape[1:]))
+
+    def pad(self, name: str, kept: Tensor, shape: Sequence[int]) -> Tensor:
+        """The inverse, for these rows alone, with zeros in the absent entries."""
+        if name not in self.masks:
+            return kept
+        whole = kept.new_zeros(len(kept), *shape)
+        return whole.masked_scatter(spread(self.masks[name], whole.ndim).to(kept.device), kept)
+
+    def take(self, rows: np.ndarray) -> "Group":
+        return Group(self.rows[rows], {n: x[rows] for n, x in self.masks.items()}, self.extents)
 
     def entries(self, name: str, count: int) -> np.ndarray:
         """Which of an argument's `count` entries each row keeps, `[rows, kept]`."""

@@ -1,19 +1,20 @@
 """Any discrete formula, as a circuit."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..circuit import Circuit
 from ..circuit.plan import CircuitPlan
+from ..formula import Formula, Node
 from ..plan import Array
 from ..variables import Variables
 
 if TYPE_CHECKING:
     from ..diagrams import Evidence
 
-__all__ = ["CircuitForm"]
+__all__ = ["CircuitForm", "circuit_form"]
 
 
 class CircuitForm:
@@ -43,3 +44,10 @@ class CircuitForm:
     def bind(self, observed: Array) -> CircuitPlan:
         evidence = self._evidence.digits(observed) if self._evidence else observed
         return CircuitPlan(self.circuit, evidence, self._leaves)
+
+
+def circuit_form(random: Collection[Variables], formula: Formula, root: Node) -> CircuitForm:
+    from ..diagrams import compile_formula  # only this loads the solver
+
+    sizes = [variables.size for variables in random for _ in range(variables.count)]
+    return CircuitForm(*compile_formula(formula, root, sizes), random)

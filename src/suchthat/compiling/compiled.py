@@ -16,7 +16,7 @@ from ..errors import TooComplexError
 from ..formula import Formula, Node, Op
 from ..tracing import NeedsValue, Replay, Trace, trace
 from ..variables import Variables
-from .circuits import CircuitForm
+from .circuits import circuit_form
 from .counts import recognise_count
 from .problem import Form, Problem
 from .reals import real_form
@@ -131,19 +131,12 @@ def discrete_form(random: Collection[Variables], formula: Formula, root: Node) -
         count = recognise_count(root, sum(variables.count for variables in random))
         if count:
             return count
-    return _circuit(random, formula, root)
-
-
-def _circuit(random: Collection[Variables], formula: Formula, root: Node) -> CircuitForm:
-    from ..diagrams import compile_formula  # only this loads the solver
-
-    sizes = [variables.size for variables in random for _ in range(variables.count)]
-    return CircuitForm(*compile_formula(formula, root, sizes), random)
+    return circuit_form(random, formula, root)
 
 
 def _satisfiable(problem: Problem, formula: Formula, node: Node) -> bool:
     """Whether a condition can hold. One on real values counts as possible."""
-    return problem.real or _circuit(problem.random.values(), formula, node).size > 0
+    return problem.real or circuit_form(problem.random.values(), formula, node).size > 0
 
 
 def compile_fault(problem: Problem, traced: Trace) -> Compiled | None:
@@ -156,7 +149,7 @@ def compile_fault(problem: Problem, traced: Trace) -> Compiled | None:
         if arguments := traced.observations.arguments_in(anywhere, switches=True):
             raise NeedsValue(arguments)
     else:
-        form = _circuit(problem.random.values(), formula, anywhere)
+        form = circuit_form(problem.random.values(), formula, anywhere)
         if not form.size:
             return None
         if form.slots:

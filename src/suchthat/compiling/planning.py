@@ -18,6 +18,7 @@ from ..plan import Array, Part, Plan, SplitPlan
 from ..queries import DiscreteQueries, Queries
 from ..variables import Variables
 from .cache import Found
+from .regions import region_queries
 
 __all__ = ["make_queries"]
 
@@ -26,6 +27,8 @@ Resolve = Callable[[Mapping[str, Variables], Mapping[str, Tensor], int], list[Fo
 
 def make_queries(batch: Batch, resolve: Resolve) -> Queries:
     """Join a batch to its engine, given a way to find the forms of rows that have one shape."""
+    if batch.boxed:
+        return region_queries(batch, resolve)
     random = batch.random
     found = (
         []

@@ -11,11 +11,12 @@ from torch.distributions import Normal
 
 from ..batches.modes import OnHost
 from ..batches.running import Runner
-from ..errors import UnsupportedError
+from ..errors import disagreement
 from ..gaussian.argument import Real
 from ..gaussian.posterior import GaussianPosterior
 from ..gaussian.system import Part
 from ..plan import Array, Plan
+from ..polytope.region import Condition
 from .gaussians import Sides
 from .problem import Problem
 
@@ -28,6 +29,8 @@ _TRIAL_SECONDS = 0.2  # after which a slow predicate has had enough
 
 def verify(problem: Problem, bound: Any, thorough: bool) -> None:
     """Raise unless the predicate agrees with a bound form on solutions and on other values."""
+    if isinstance(bound, Condition):  # it is checked once a batch shows the box
+        return
     generator = np.random.default_rng(0)
     counts = [variables.count for variables in problem.random.values()]
     trials = min(max(_TRIAL_ENTRIES // max(sum(counts), 1), 1), _TRIALS if thorough else 1)
@@ -45,12 +48,7 @@ def verify(problem: Problem, bound: Any, thorough: bool) -> None:
     started = time.monotonic()
     for trial, (claim, answer) in enumerate(zip(claims, answers, strict=True)):
         if claim != answer:
-            shown = (f"{name}={tensor[trial].tolist()!s:.200}" for name, tensor in tensors.items())
-            raise UnsupportedError(
-                f"The predicate gives {answer} for {', '.join(shown)}, but its compiled form gives "
-                f"{claim}. A predicate must not draw random numbers or keep state between calls. "
-                "If this one does neither, the fault is suchthat's: please report it."
-            )
+            raise disagreement(answer, {name: x[trial] for name, x in tensors.items()})
         if trial >= 5 and time.monotonic() > started + _TRIAL_SECONDS:
             break
 

@@ -1,6 +1,5 @@
 """Bernoulli, Categorical and one-hot arguments, as the columns and variables of a circuit."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch.distributions import Bernoulli, Categorical, Distribution, Independen
 from torch.distributions.utils import probs_to_logits
 from torch.nn.functional import logsigmoid
 
-from ..values import base_of
+from ..values import base_of, safe_log
 from ..variables import Variables, variables
 
 __all__ = ["Discrete", "declared_batch_dims"]
@@ -43,8 +42,9 @@ class Discrete:
         if not (binary or one_hot or isinstance(base, Categorical)):
             raise TypeError(
                 f"Argument {name!r} is a {type(base).__name__}, but a random argument must be a "
-                "Bernoulli, Categorical, OneHotCategorical, Normal or MultivariateNormal, alone "
-                "or inside Independent or MixtureSameFamily. solver='sample' takes any other."
+                "Bernoulli, Categorical, OneHotCategorical, Normal, MultivariateNormal, Uniform or "
+                "Spline, alone or inside Independent or MixtureSameFamily. solver='sample' takes "
+                "any other."
             )
         parameter, is_probs = _given(base._categorical if one_hot else base, binary)
         if not parameter.is_floating_point():
@@ -116,16 +116,24 @@ class Discrete:
         columns = self.columns(torch.float64)
         columns = columns.reshape(len(columns), self.variables.count, self.width)
         if self.binary and self.is_probs:
-            return _log(torch.cat([1 - columns, columns], -1))
+            return safe_log(torch.cat([1 - columns, columns], -1))
         if self.binary:
             return logsigmoid(torch.cat([-columns, columns], -1))
-        return (_log(columns) if self.is_probs else columns).log_softmax(-1)
+        return (safe_log(columns) if self.is_probs else columns).log_softmax(-1)
 
     def log_probs_of(self, indices: Tensor) -> Tensor:
         """Those of the values in `[draws, rows, variables]`, in that shape."""
         if self.binary and not self.is_probs and len(indices) == 1:
             return logsigmoid(self.columns(torch.float64) * (2 * indices - 1))
         return self.log_probs().gather(2, indices.permute(1, 2, 0)).permute(2, 0, 1)
+
+    def moments(self, probs: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance of values with these marginals."""
+        if self.binary or self.variables.one_hot:
+            return probs, probs * (1 - probs)
+        classes = torch.arange(self.width, dtype=probs.dtype, device=probs.device)
+        mean = probs @ classes
+        return mean, (probs * (classes - mean.unsqueeze(-1)) ** 2).sum(-1)
 
     def encode(self, indices: Tensor) -> Tensor:
         """Values as the distribution's own `sample` gives them, from `[..., variables]`."""
@@ -143,12 +151,6 @@ class Discrete:
             valid = (indices == values) & (indices >= 0) & (indices < self.variables.size)
         shape = (*valid.shape[: valid.ndim - len(self.variables.shape)], self.variables.count)
         return (indices * valid).reshape(shape), valid.reshape(shape)
-
-
-def _log(probs: Tensor) -> Tensor:
-    """A logarithm whose gradient at zero is zero."""
-    zero = probs == 0
-    return probs.masked_fill(zero, 1).log().masked_fill(zero, -math.inf)
 
 
 def _given(base: Any, binary: bool) -> tuple[Tensor, bool]:

@@ -94,15 +94,8 @@ class Conditioned(Distribution):
         return pack(variance.sqrt() for _, variance in self._moments())
 
     def _moments(self) -> Iterable[tuple[Tensor, Tensor]]:
-        for argument, probs in zip(
-            self._arguments, self._by_argument(self._posterior.marginals()), strict=True
-        ):
-            if argument.binary or argument.variables.one_hot:
-                yield probs, probs * (1 - probs)
-            else:
-                classes = torch.arange(argument.width, dtype=probs.dtype, device=probs.device)
-                mean = probs @ classes
-                yield mean, (probs * (classes - mean.unsqueeze(-1)) ** 2).sum(-1)
+        marginals = self._by_argument(self._posterior.marginals())
+        return map(Discrete.moments, self._arguments, marginals)
 
     def _by_argument(self, columns: Tensor) -> list[Tensor]:
         """Split `[rows, columns]` into tensors like the arguments' parameters."""

@@ -4,20 +4,22 @@ import os
 from pathlib import Path
 
 from ..constraints import Constraint
-from . import circuits
+from . import circuits, regions
 
 __all__ = ["read"]
 
-_READERS = circuits.READERS
+_READERS = circuits.READERS | regions.READERS
 
 
 def read(path: str | os.PathLike[str]) -> Constraint:
-    """The constraint in a file, over one vector of bits, with variable i at index i - 1.
+    """The constraint in a file, which its suffix gives the kind of.
 
-    Args:
-        path: DIMACS clauses (`.cnf`), a d-DNNF circuit from c2d or d4 (`.nnf`), or an `.sdd` with
-            its `.vtree` beside it. Where nothing states the number of variables, it is the highest
-            that the file mentions.
+    - DIMACS clauses (`.cnf`), a d-DNNF circuit from c2d or d4 (`.nnf`), or an `.sdd` with its
+      `.vtree` beside it: over one vector of bits, with variable i at index i - 1. Where nothing
+      states the number of variables, it is the highest that the file mentions.
+    - `.geojson`: over a point of two coordinates, which must lie in one of the file's polygons.
+    - `.smt2`: over a vector of the declared reals, and then one of the declared Booleans if there
+      are any, in the order of their declarations.
     """
     path = Path(path)
     if path.suffix.lower() not in _READERS:

@@ -66,7 +66,7 @@ class Rule(ABC):
             try:
                 row = np.array([values.tolist()])
             except RuntimeError:  # it stands for all the rows of a `torch.vmap`
-                return _Holds.apply(values.detach(), self)
+                return Holds.apply(values.detach(), self)
             return torch.tensor(bool(self.holds(row)[0]), device=values.device)
         if values.source:
             return derive(values.run, self.__call__, values)
@@ -78,11 +78,11 @@ class Rule(ABC):
         return direct(self, [Traced.of(values.run, nodes, values.shape, values.dtype)])
 
 
-class _Holds(torch.autograd.Function):
+class Holds(torch.autograd.Function):
     """Runs a rule once for all the rows of a `torch.vmap`."""
 
     @staticmethod
-    def forward(values: Tensor, rule: Rule) -> Tensor:
+    def forward(values: Tensor, rule: Any) -> Tensor:
         rows = values.reshape(values.shape[:-1].numel(), values.shape[-1]).cpu()
         holds = rule.holds((rows.double() if rows.is_floating_point() else rows.long()).numpy())
         return torch.from_numpy(holds).reshape(values.shape[:-1]).to(values.device)
@@ -92,5 +92,5 @@ class _Holds(torch.autograd.Function):
         pass
 
     @staticmethod
-    def vmap(_: Any, axes: tuple[int, None], values: Tensor, rule: Rule) -> tuple[Tensor, int]:
-        return _Holds.apply(values.movedim(axes[0], 0), rule), 0
+    def vmap(_: Any, axes: tuple[int, None], values: Tensor, rule: Any) -> tuple[Tensor, int]:
+        return Holds.apply(values.movedim(axes[0], 0), rule), 0

@@ -13,8 +13,9 @@ from torch.distributions import (
     TransformedDistribution,
 )
 
-from ..batches.general import innermost, log_sum, log_weights, support_of
+from ..batches.general import innermost, log_weights, support_of
 from ..batches.ragged import spread
+from ..values import log_sum
 
 __all__ = ["log_density", "moving_bounds", "total"]
 

@@ -1,0 +1,1 @@
+"""Uniform and spline densities inside regions, whose moments are computed once."""

@@ -1,0 +1,104 @@
+"""A region in at most two coordinates. However complex, an integral is one matrix product."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from numpy.polynomial.legendre import leggauss
+from torch import Tensor
+
+from ..budget import Budget, Meter
+from ..plan import Array
+from ..regions.logic import Logic
+from ..regions.sweep import trapezoids
+from ..values import safe_log
+from .factors import Factors, beside
+from .patches import HEIGHT, LOWER, SPEED, X, add_moments, clipped, patches_of
+from .pieces import Pieces
+from .shapes import Shape
+
+_CURVED_NODES = 16  # beyond those that straight sides need
+
+
+class Plane(Shape):
+    """With fewer than two coordinates, the others are free and unseen."""
+
+    def __init__(
+        self, logic: Logic, cells: Sequence[int], budget: Budget, patches: Array | None = None
+    ) -> None:
+        super().__init__(logic, cells, budget)
+        if patches is None:
+            meter = Meter(budget)
+            patches = patches_of(trapezoids(logic, meter), meter)
+        self.patches = patches
+        self._tables: dict[tuple[int, ...], Array] = {}
+
+    def within(self, halves: Sequence[Sequence[float]]) -> "Plane":
+        """The part where each ax + by + c ≤ 0, in floats. Its `logic` is still the whole's."""
+        patches = self.patches
+        for a, b, c in halves:
+            patches = clipped(patches, a, b, c)
+        return Plane(self.logic, self.cells, self.budget, patches)
+
+    def extent(self) -> Array:
+        """Points whose hull holds the region, `[points, 2]`."""
+        return _outline(self.patches).swapaxes(2, 3).reshape(-1, 2)
+
+    def area(self) -> float:
+        """Roughly."""
+        return float(
+            np.vdot(self.patches[:, HEIGHT], self.patches[:, SPEED]) / self.patches.shape[2]
+        )
+
+    def table(self, degrees: tuple[int, ...]) -> Array:
+        """The integral of each basis function in x times each in y."""
+        if degrees not in self._tables:
+            (x, y), (columns, rows) = (*degrees, 0, 0)[:2], (*self.cells, 1, 1)[:2]
+            table = np.zeros((x + 1, columns, y + 1, rows))
+            along = (x + y + 3) // 2
+            along = along if self.patches.shape[2] == 2 else 2 * along + _CURVED_NODES
+            add_moments(table, self.patches, gauss(along), gauss(y // 2 + 1))
+            self._tables[degrees] = table.reshape((x + 1) * columns, -1)
+        return self._tables[degrees]
+
+    def log_mass(self, factors: Factors) -> Tensor:
+        x, y = _pair(factors)
+        table = beside(self.table((len(x) - 1, len(y) - 1)), x)
+        return safe_log((x.flatten(0, 1) * torch.tensordot(table, y.flatten(0, 1), 1)).sum(0))
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        dims = len(self.cells)
+        points = np.ascontiguousarray(_outline(self.patches)[:, :dims, :dims])
+        return Pieces(points, self.patches[:, HEIGHT:].copy(), np.zeros(2, np.int64))
+
+
+class Planes(Shape):
+    """A plane for each row."""
+
+    def __init__(self, planes: Sequence[Plane]) -> None:
+        self._planes = planes
+
+    def log_mass(self, factors: Factors) -> Tensor:
+        x, y = _pair(factors)
+        tables = np.stack([plane.table((len(x) - 1, len(y) - 1)) for plane in self._planes])
+        x, y = (factor.flatten(0, 1).transpose(0, 1) for factor in (x, y))
+        return safe_log((x * torch.bmm(beside(tables, x), y)).sum(1))
+
+
+def _pair(factors: Factors) -> Factors:
+    return factors if len(factors) == 2 else (factors[0], torch.ones_like(factors[0][:1, :1]))
+
+
+def _outline(patches: Array) -> Array:
+    """`[patches, lower and upper side, x and y, controls]`."""
+    x, lower = patches[:, X], patches[:, LOWER]
+    return np.stack([x, lower, x, lower + patches[:, HEIGHT]], 1).reshape(len(x), 2, 2, x.shape[1])
+
+
+@lru_cache(maxsize=64)
+def gauss(count: int) -> Array:
+    """Nodes and weights on [0, 1]."""
+    nodes, weights = leggauss(count)
+    return np.stack([(nodes + 1) / 2, weights / 2])

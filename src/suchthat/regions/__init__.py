@@ -1,0 +1,1 @@
+"""Regions of real space, and their exact decomposition into simple pieces."""
