@@ -1,6 +1,6 @@
 """Learning and inference under constraints, in PyTorch."""
 
-from . import distributions, losses, monotone, nn, plot, rules
+from . import distributions, losses, monotone, nn, plot, rules, teach
 from .budget import Budget
 from .constraints import Constraint, constraint
 from .discrete.conditioned import Conditioned
@@ -26,4 +26,5 @@ __all__ = [
     "plot",
     "read",
     "rules",
+    "teach",
 ]

@@ -1,0 +1,117 @@
+"""The kinds of experience that say more than a tensor, a distribution or a constraint can."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from ..constraints import Constraint, constraint
+
+__all__ = ["Bound", "Experience", "Labels", "Rewards", "Rule", "check_weights", "interval"]
+
+Limit = Tensor | float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Data: f is 0 at these values, and -inf elsewhere.
+
+    Args:
+        values: Class numbers or bits, or whatever `p.sample()` gives.
+        weights: `[*batch]`, how much each row counts in the losses and in a `Bound`.
+        known: Bools over the batch or the variables. Where False, the label is missing.
+    """
+
+    values: Tensor
+    weights: Tensor | None = None
+    known: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rewards:
+    """The return Q ≥ 0 of each action, for the policy gradient: f = log Q.
+
+    The teacher has one normaliser for all rows, so that a state counts as much as its value.
+
+    Args:
+        values: `[*batch, actions]`.
+    """
+
+    values: Tensor
+
+
+class Rule:
+    """A constraint with its other arguments: f = weight where it holds, and 0 elsewhere.
+
+    The student's output is the predicate's first argument. The rest are as in `condition`.
+
+    Args:
+        weight: A number, or one for each row. The default makes the rule hard.
+    """
+
+    def __init__(
+        self,
+        rule: Callable[..., Any],
+        /,
+        *args: Any,
+        weight: Tensor | float = math.inf,
+        **kwargs: Any,
+    ) -> None:
+        self.constraint, self.args, self.kwargs = constraint(rule), args, kwargs
+        self.weight = weight
+
+    @property
+    def is_hard(self) -> bool:
+        return not isinstance(self.weight, Tensor) and self.weight == math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """at_least ≤ E_q[g] ≤ at_most, for posterior regularisation. `teacher` solves its multiplier.
+
+    Args:
+        feature: g. A tensor that broadcasts to the logits, whose chosen entries add up in each
+            row, or a rule, which is 1 where it holds.
+        at_least, at_most: A number, or one for each row or group.
+        per: `"batch"` bounds the mean over all rows, and `"row"` each row. A tensor gives each
+            row's group, and bounds the mean of each group that has any rows.
+    """
+
+    feature: Tensor | float | Constraint | Rule
+    _: KW_ONLY
+    at_least: Limit = None
+    at_most: Limit = None
+    per: Literal["batch", "row"] | Tensor = "batch"
+
+
+Experience = Tensor | Distribution | Constraint | Labels | Rewards | Rule | Bound
+
+
+def interval(at_least: Limit, at_most: Limit) -> tuple[Tensor, Tensor]:
+    """Both ends, in one shape, in float64 and on the CPU."""
+    if at_least is None and at_most is None:
+        raise ValueError("A bound needs at_least=, at_most= or both.")
+    low, high = torch.broadcast_tensors(
+        *(
+            torch.as_tensor(end if given is None else given, dtype=torch.float64, device="cpu")
+            for given, end in ((at_least, -math.inf), (at_most, math.inf))
+        )
+    )
+    if not ((low <= high) & (low < math.inf) & (high > -math.inf)).all():
+        raise ValueError(
+            f"The bound cannot be met: no number is at least {at_least} and at most {at_most}."
+        )
+    return low.detach(), high.detach()
+
+
+def check_weights(alpha: float, beta: float) -> None:
+    for name, weight in (("alpha", alpha), ("beta", beta)):
+        if not 0 <= weight < math.inf:
+            raise ValueError(
+                f"{name} must be finite and at least 0, but is {weight}. alpha rewards the "
+                "teacher's entropy, and beta its agreement with the student."
+            )
