@@ -334,6 +334,23 @@ def test_a_bump_buried_in_an_obstacle(gap):
     assert rule.check(q.sample((20,))).all() and q.log_prob(q.mode).isfinite()
 
 
+@pytest.mark.parametrize("scale", [1e-15, 1, 1e15])
+@pytest.mark.parametrize("radius", [0.5, 0.25, 0.06])
+@pytest.mark.parametrize("dims", [2, 3])
+def test_float32_keeps_its_digits_beside_a_zero(dims, radius, scale):
+    values, slopes, logits = (x.detach().float() for x in parameters(40, 2, dims, 2))
+    values[::2, :, :, 1], slopes[::2, :, :, 1] = -values[::2, :, :, 0], slopes[::2, :, :, 0]
+    rule, results = constraint(lambda y: (y - 0.5).abs().sum() <= radius), []
+    for dtype in (torch.float32, torch.float64):
+        own = (scale * values).to(dtype).requires_grad_()
+        q = rule.condition(Spline(own, (scale * slopes).to(dtype), logits.to(dtype), (0, 1)))
+        logs = q.log_prob(torch.full((dims,), 0.5 + radius / 4).to(dtype))
+        results.append(
+            (logs.float(), scale * torch.autograd.grad(logs.sum(), own)[0][1::2].float())
+        )
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("dims", [2, 3])
 @pytest.mark.parametrize("dense", [False, True])
 def test_slivers(dims, dense):

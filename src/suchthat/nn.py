@@ -55,7 +55,7 @@ class PAL(nn.Module):
                 f"and {components}."
             )
         self.constraint = constraints.constraint(constraint)
-        self.bounds = tuple(end.tolist() for end in read_bounds(bounds))  # no cast may round them
+        self.bounds = read_bounds(bounds)  # not a buffer, which a cast would round
         self._shape = components, len(self.bounds[0]), knots
         size = components * len(self.bounds[0]) * knots
         self._sizes = size, size, components
@@ -66,7 +66,8 @@ class PAL(nn.Module):
 
     def extra_repr(self) -> str:
         components, _, knots = self._shape
-        return f"{self.constraint!r}, bounds={self.bounds}, {knots=}, {components=}"
+        bounds = tuple(end.tolist() for end in self.bounds)
+        return f"{self.constraint!r}, {bounds=}, {knots=}, {components=}"
 
     def spline(self, features: Tensor) -> Spline:
         """The density without the constraint, for `[*batch, in_features]`."""

@@ -43,7 +43,9 @@ def safe_log(x: Tensor) -> Tensor:
 
 def log_sum(logs: Tensor) -> Tensor:
     """`logsumexp` over the last axis, with zero gradient where it is `-inf`."""
-    none = (logs == -math.inf).all(-1)
+    total = logs.logsumexp(-1)
+    if not (total.requires_grad and (none := total == -math.inf).any()):
+        return total
     return logs.masked_fill(none[..., None], 0).logsumexp(-1).masked_fill(none, -math.inf)
 
 

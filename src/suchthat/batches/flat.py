@@ -47,7 +47,9 @@ def _refuse_nan(name: str, value: Any) -> None:
     if isinstance(base, Normal | MultivariateNormal):
         base = 0 * (base.loc + base.stddev.log())  # NaN unless finite, with a positive scale
     if is_boxed(base):
-        base = torch.where(Boxed.of(name, base, 1).invalid(), math.nan, 0.0)
+        if (invalid := Boxed.of(name, base, 1).invalid()) is None:
+            return
+        base = torch.where(invalid, math.nan, 0.0)
     tensor = base if isinstance(base, Tensor) else Discrete.of(name, base, 1).parameter
     if len(bad := tensor.isnan().reshape(len(tensor), tensor.shape[1:].numel()).any(1).nonzero()):
         raise ValueError(

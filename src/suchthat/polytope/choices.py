@@ -18,9 +18,11 @@ from ..plan import Plan
 from ..values import log_sum, unpack
 from ..variables import variables
 
+Weights = Sequence[list[Tensor]]
+
 
 class Choices:
-    """Its methods take log-weights for each block, `[..., rows, components, cases]`."""
+    """Its methods take a log-weight for each case of each block, `[..., rows, components]`."""
 
     def __init__(self, arguments: dict[str, Discrete], plan: Plan | None) -> None:
         self.arguments, self._plan = arguments, plan
@@ -39,23 +41,22 @@ class Choices:
                 random[f"block {number}"] = Discrete(logs, False, False, logs.shape[:1], kind)
         return Posterior(random, self._plan.take(rows.numpy()))
 
-    def _for_all(self, weights: Sequence[Tensor]) -> tuple[Posterior, torch.Size]:
-        shape = torch.broadcast_shapes(*(logs.shape[:-1] for logs in weights))
+    def _for_all(self, weights: Weights) -> tuple[Posterior, torch.Size]:
+        shape = torch.broadcast_shapes(*(cases[0].shape for cases in weights))
         rows = torch.arange(shape[-2], device="cpu")[:, None].expand(shape).flatten()
-        return self._posterior(
-            [logs.expand(*shape, -1).flatten(0, -2) for logs in weights], rows
-        ), shape
+        logs = [torch.stack([x.expand(shape).flatten() for x in cases], 1) for cases in weights]
+        return self._posterior(logs, rows), shape
 
-    def log_total(self, weights: Sequence[Tensor]) -> Tensor:
+    def log_total(self, weights: Weights) -> Tensor:
         """The sum over valid discrete values of their probability times their cases' weights."""
-        first, *rest = (log_sum(logs) if logs.shape[-1] > 1 else logs[..., 0] for logs in weights)
+        first, *rest = (log_sum(torch.stack(x, -1)) if len(x) > 1 else x[0] for x in weights)
         total = sum(rest, first)
         if self._plan is None:
             return total
         posterior, shape = self._for_all(weights)
         return total + posterior.log_prob().view(shape).to(total.device)
 
-    def marginals(self, weights: Sequence[Tensor]) -> list[Tensor]:
+    def marginals(self, weights: Weights) -> list[Tensor]:
         """Each argument's, `[rows, components, ...]`."""
         posterior, shape = self._for_all(weights)
         found = unpack(Conditioned(posterior).marginals, posterior.random)

@@ -44,13 +44,13 @@ def advising(task: str, remedy: str) -> Iterator[None]:
 
 
 def refuse_invalid(name: str, argument: Boxed, rows: Tensor, batch_shape: torch.Size) -> None:
-    if (invalid := argument.invalid()).any():
+    if (invalid := argument.invalid()) is not None:
         where = name_rows(positions(rows[invalid.reshape(len(rows), -1).any(1)], batch_shape))
         raise ValueError(
             f"Argument {name!r} has an unbounded or empty box in {where}. Give it finite bounds, "
             "with low < high."
             if argument.knots is None
-            else f"Argument {name!r} has NaN, infinity or only zeros for parameters in {where}. "
+            else f"Argument {name!r} has NaN or infinite parameters in {where}. "
             "Look for a diverged network, or leave padding out with mask=."
         )
 

@@ -13,9 +13,9 @@ from ..budget import Meter
 from ..errors import TooComplexError
 from ..plan import Array
 from .factors import beside
+from .placed import Placed
 from .posterior import Posterior, Values
 from .search import STEPS
-from .sections import Placed
 from .shapes import Shape, members
 
 _ROUNDS = 200  # of drawing again where rounding took a value outside
@@ -48,7 +48,7 @@ def _settle(
         own |= posterior.values_at(torch.from_numpy(points[pending].clip(0, 1)), numbers)
         for name, x in own.items():
             values[name] = values[name].index_copy(0, beside(pending, x), x) if attempt else x
-        if not len(pending := pending[~posterior.contains(numbers, own).numpy()]):
+        if not len(pending := pending[~posterior.contains(rows[pending], own)]):
             return points, values
     dtype = next(iter(posterior.reals.values())).like.dtype
     raise FloatingPointError(
@@ -61,7 +61,7 @@ def _propose(posterior: Posterior, rows: Array, generator: np.random.Generator) 
     """A component, then discrete values, and then each block in the case that they make."""
     shares = posterior.log_weights.detach().exp().cumsum(1).cpu().numpy()[rows]
     components = (generator.random((len(rows), 1)) * shares[:, -1:] >= shares[:, :-1]).sum(1)
-    masses = [logs.detach().cpu()[rows, components] for logs in posterior.masses]
+    masses = [torch.stack(cases, 2).cpu()[rows, components] for cases in posterior.masses]
     values, cases = posterior.choices.pick(masses, torch.from_numpy(rows))
     points = np.empty((len(rows), posterior.low.shape[1]))
     for block, placed, case in zip(posterior.blocks, posterior.placed, cases.T, strict=True):
@@ -89,7 +89,7 @@ def mode(posterior: Posterior) -> Values:
     """A mixture ties all blocks together. Without one, each has a maximum of its own."""
     numbers, rows = [*range(len(posterior.blocks))], np.arange(posterior.rows)
     tied = posterior.density.log_weights.shape[1] > 1
-    heights = [logs.new_zeros(len(rows), logs.shape[2]) for logs in posterior.masses]
+    heights = [cases[0].new_zeros(len(rows), len(cases)) for cases in posterior.masses]
     searches = []
     for group in [numbers] if tied else [[number] for number in numbers]:
         lead, *others = sorted(group, key=lambda number: -len(posterior.placed[number]))

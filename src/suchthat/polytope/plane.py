@@ -13,6 +13,7 @@ from ..plan import Array
 from ..regions.logic import Logic
 from ..regions.sweep import trapezoids
 from ..values import safe_log
+from .contraction import Form
 from .factors import Factors, beside
 from .patches import HEIGHT, LOWER, SPEED, X, add_moments, clipped, patches_of
 from .pieces import Pieces
@@ -33,6 +34,7 @@ class Plane(Shape):
             patches = patches_of(trapezoids(logic, meter), meter)
         self.patches = patches
         self._tables: dict[tuple[int, ...], Array] = {}
+        self._forms: dict[tuple[int, ...], Form] = {}
 
     def within(self, halves: Sequence[Sequence[float]]) -> "Plane":
         """The part where each ax + by + c ≤ 0, in floats. Its `logic` is still the whole's."""
@@ -61,6 +63,14 @@ class Plane(Shape):
             add_moments(table, self.patches, gauss(along), gauss(y // 2 + 1))
             self._tables[degrees] = table.reshape((x + 1) * columns, -1)
         return self._tables[degrees]
+
+    def form(self, degrees: tuple[int, ...]) -> Form:
+        if degrees not in self._forms:
+            table = self.table(degrees)
+            block = table.reshape(degrees[0] + 1, self.cells[0], degrees[1] + 1, self.cells[1])
+            block = block.transpose(1, 0, 3, 2).reshape(1, 1, *table.shape)
+            self._forms[degrees] = Form(block, table.shape, np.zeros((1, 2), np.int64), table.shape)
+        return self._forms[degrees]
 
     def log_mass(self, factors: Factors) -> Tensor:
         x, y = _pair(factors)

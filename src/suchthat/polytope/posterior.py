@@ -10,18 +10,21 @@ from torch import Tensor
 
 from ..discrete.argument import Discrete
 from ..errors import disagreement
+from ..plan import Array
 from ..regions.membership import TRUE, UNSURE
 from ..regions.polynomials import Monomial
 from ..values import divided, log_sum, safe_log
-from .argument import Boxed, Density
+from .argument import Boxed
 from .choices import Choices
+from .density import Density
 from .factors import beside
+from .placed import Placed
 from .region import Condition
-from .sections import Placed
 
 Values = dict[str, Tensor]
 
 _TRIALS = 16
+_TRIAL_ULPS = 16  # from an edge, within which the predicate and the region may differ
 
 
 class Posterior:
@@ -29,7 +32,7 @@ class Posterior:
 
     Attributes:
         placed: For each block, its section in each case.
-        masses: For each block, the logarithms of its sections' masses: `[rows, components, cases]`.
+        masses: For each block, its section's log-mass in each case, `[rows, components]`.
         log_weights: Of the components, given the constraint.
         log_total: The whole unnormalised mass, `[rows]`.
     """
@@ -38,30 +41,26 @@ class Posterior:
         self.arguments, self.condition, self.blocks = arguments, condition, condition.region.blocks
         self.reals = {name: x for name, x in arguments.items() if isinstance(x, Boxed)}
         discrete = {name: x for name, x in arguments.items() if isinstance(x, Discrete)}
-        self.choices, self.density = (
-            Choices(discrete, condition.plan),
-            Density.of([*self.reals.values()]),
+        self.choices = Choices(discrete, condition.plan)
+        self.density = Density([own for x in self.reals.values() for own in x.mixtures()])
+        self.rows, self.device = condition.parameters.shape[0], self.density.log_weights.device
+        self.low = self._side_by_side({name: x.low for name, x in self.reals.items()}, [self.rows])
+        self.high = self._side_by_side(
+            {name: x.high for name, x in self.reals.items()}, [self.rows]
         )
-        self.rows, self.device = len(condition.parameters), self.density.log_weights.device
-        self.low, self.high = (
-            self._side_by_side(
-                {name: getattr(x, end) for name, x in self.reals.items()}, [self.rows]
-            )
-            for end in ("low", "high")
-        )
+        given, dims = (self.low, self.high, condition.parameters), self.low.shape[1]
+        numbers = torch.cat(given, 1)
+        moves = np.repeat([x.requires_grad for x in given], [x.shape[1] for x in given])
         self.placed = []
-        for coordinates, columns, sections in self.blocks:
-            factors = [self.density.factors[i] for i in coordinates]
-            factors = factors or [torch.ones_like(self.density.log_weights)[None, None]]
-            settings = (
-                self.low[:, coordinates],
-                self.high[:, coordinates],
-                condition.parameters[:, columns],
-            )
-            self.placed.append([Placed(section, factors, settings) for section in sections])
-        self.masses = [
-            torch.stack([case.log_mass() for case in cases], -1) for cases in self.placed
-        ]
+        for coordinates, parameters, sections in self.blocks:
+            columns = [
+                *coordinates,
+                *(dims + i for i in coordinates),
+                *(2 * dims + i for i in parameters),
+            ]
+            shared = self.density, coordinates, numbers, columns, moves
+            self.placed.append([Placed(section, *shared) for section in sections])
+        self.masses = [[case.log_mass() for case in cases] for cases in self.placed]
         self._logs = self.choices.log_total(self.masses)
         self.log_total = log_sum(self.density.log_weights + self._logs)
         if not condition.region.verified:
@@ -83,11 +82,11 @@ class Posterior:
                 return shape.expectations(factors, wanted)
 
             if len(numbers) > 1:
-                logs = safe_log(
-                    torch.stack([case.measure(means, case.factors) for case in cases], -1)
-                )
-                order = beside(np.array([numbers[m] for m in own]), logs)
-                plain = torch.cat([plain[None], plain + logs])[order]
+                order = beside(np.array([numbers[m] for m in own]), plain[0])
+                shares = (safe_log(case.measure(means, case.factors)) for case in cases)
+                plain = [
+                    torch.cat([x[None], x + y])[order] for x, y in zip(plain, shares, strict=True)
+                ]
             masses.append(plain)
         totals = log_sum(self.density.log_weights + self.choices.log_total(masses))
         return divided(totals, self.log_total).expand(len(monomials), -1).T
@@ -129,7 +128,7 @@ class Posterior:
         blocks = [
             values[n].reshape(*lead, x.variables.count).double() for n, x in self.reals.items()
         ]
-        return torch.cat(blocks, -1)
+        return torch.cat(blocks, -1) if len(blocks) > 1 else blocks[0]
 
     def values_at(self, points: Tensor, rows: Any = slice(None)) -> Values:
         low, high = (end[rows].to(points.device) for end in (self.low, self.high))
@@ -138,69 +137,69 @@ class Posterior:
     def log_prob(self, values: Values) -> Tensor:
         """For `[samples, rows, ...]` values."""
         lead = next(iter(values.values())).shape[:2]
-        rows = torch.arange(self.rows, device="cpu").repeat(lead[0])
+        prior = self.choices.log_prior(values) if self.choices.arguments else None
         flat = {name: x.detach().flatten(0, 1) for name, x in values.items()}
-        low, high = self.low.to(self.device), self.high.to(self.device)
-        prior = self.choices.log_prior(values).to(self.device).expand(lead)
-        inside = (
-            self.contains(rows, flat, prior.flatten().cpu() > -math.inf).view(lead).to(self.device)
-        )
-        points = (self._side_by_side(values, lead).where(inside[..., None], low) - low) / (
-            high - low
-        )
-        blocks = points.clamp(0, 1).split([x.variables.count for x in self.reals.values()], -1)
-        heights = sum(map(Boxed.log_height, self.reals.values(), blocks), prior)
-        logs = heights - (self.log_total + (high - low).log().sum(1))
-        return logs.masked_fill(~inside, -math.inf)
+        wanted = None if prior is None else (prior.flatten() > -math.inf).numpy()
+        inside = self.contains(np.tile(np.arange(self.rows), lead[0]), flat, wanted).reshape(lead)
+        low, widths = self.low.to(self.device), (self.high - self.low).to(self.device)
+        points = ((self._side_by_side(values, lead) - low) / widths).clamp(0, 1)
+        logs = self.density.log_height(points) - (self.log_total + widths.log().sum(1))
+        logs = logs if prior is None else logs + prior.to(self.device)
+        return logs if inside.all() else logs.masked_fill(beside(~inside, logs), -math.inf)
 
-    def contains(self, rows: Tensor, values: Values, wanted: Tensor | None = None) -> Tensor:
+    def contains(self, rows: Array, values: Values, wanted: Array | None = None) -> Array:
         """Whether `[len(rows), ...]` values are in their boxes and pass the predicate.
 
         The predicate itself runs only where rounding may decide, or on discrete values.
         """
-        inside = torch.ones(len(rows), dtype=torch.bool, device="cpu") if wanted is None else wanted
-        for name, argument in self.reals.items():
-            x = values[name].cpu()
-            low, high = (end.detach()[rows].to(x.dtype) for end in (argument.low, argument.high))
-            inside = inside & ((low <= x) & (x <= high)).reshape(
-                len(x), argument.variables.count
-            ).all(1)
-        unsure = inside
+        points = self._side_by_side(values, rows.shape).cpu().numpy()
+        low, high = (self._rounded(end, values)[rows] for end in ("low", "high"))
+        inside: Any = ((low <= points) & (points <= high)).all(1)
+        inside = unsure = inside if wanted is None else inside & wanted
         if self.condition.plan is None:
-            states = self._states(rows, values, np.zeros((len(rows), len(self.blocks)), np.int64))
+            cases = np.zeros((len(rows), len(self.blocks)), np.int64)
+            states = self._states(rows, points, cases, self._epsilon(values))
             inside, unsure = inside & (states == TRUE), inside & (states == UNSURE)
         if unsure.any():
-            own = [values[name][unsure.to(values[name].device)] for name in self.arguments]
-            inside = inside.masked_scatter(unsure, self.condition.holds(rows[unsure], own))
+            own = [values[name][beside(unsure, values[name])] for name in self.arguments]
+            inside[unsure.copy()] = self.condition.holds(
+                torch.from_numpy(rows[unsure]), own
+            ).numpy()
         return inside
 
-    def _states(self, rows: Tensor, values: Values, cases: np.ndarray, ulps: int = 1) -> Tensor:
-        epsilons = (torch.finfo(values[name].dtype).eps for name in self.reals)
-        epsilon = ulps * max(self.condition.epsilon, *epsilons)
-        points = self._side_by_side(values, rows.shape).cpu().numpy()
-        parameters = self.condition.parameters.detach()[rows].numpy()
-        return torch.from_numpy(self.condition.region.states(points, parameters, cases, epsilon))
+    def _rounded(self, end: str, values: Values) -> Array:
+        """One end of the box, rounded as the values are."""
+        ends = {n: getattr(x, end).detach().to(values[n].dtype) for n, x in self.reals.items()}
+        return self._side_by_side(ends, [self.rows]).numpy()
+
+    def _epsilon(self, values: Values) -> float:
+        return max(self.condition.epsilon, *(torch.finfo(values[n].dtype).eps for n in self.reals))
+
+    def _states(self, rows: Array, points: Array, cases: Array, epsilon: float) -> Array:
+        parameters = self.condition.parameters.detach().numpy()[rows]
+        return self.condition.region.states(points, parameters, cases, epsilon)
 
     @torch.no_grad()
     def _verify(self) -> None:
         """Run the predicate against the region, so that a tracing fault is an error."""
         generator = np.random.default_rng(0)
-        rows = torch.from_numpy(generator.integers(self.rows, size=_TRIALS))
-        if self.condition.plan is not None:
-            flat = [logs.new_zeros(self.rows, 1, logs.shape[2]) for logs in self.masses]
-            rows = rows[self.choices.log_total(flat)[:, 0].cpu()[rows] > -math.inf]
-        if not len(rows):
+        even = [[torch.zeros_like(logs[:, :1]) for logs in cases] for cases in self.masses]
+        possible = np.flatnonzero(self.choices.log_total(even).cpu().numpy() > -math.inf)
+        if not len(possible):
             return
+        rows = torch.from_numpy(generator.choice(possible, _TRIALS))
         with torch.random.fork_rng(devices=[]):
             values, cases = self.choices.pick(
-                [x.new_zeros(len(rows), x.shape[2]) for x in self.masses], rows
+                [torch.zeros(_TRIALS, len(x), device="cpu").double() for x in even], rows
             )
         values |= self.values_at(
-            torch.from_numpy(generator.random((len(rows), self.low.shape[1]))), rows
+            torch.from_numpy(generator.random((_TRIALS, self.low.shape[1]))), rows
         )
-        answers = self.condition.holds(rows, [values[name] for name in self.arguments])
-        states = self._states(rows, values, cases, ulps=256)
-        for trial in ((states != UNSURE) & (answers != (states == TRUE))).nonzero()[:1, 0]:
-            own = {name: values[name][trial] for name in self.arguments}
-            raise disagreement(bool(answers[trial]), own)
+        answers = self.condition.holds(rows, [values[name] for name in self.arguments]).numpy()
+        points = self._side_by_side(values, rows.shape).cpu().numpy()
+        states = self._states(rows.numpy(), points, cases, _TRIAL_ULPS * self._epsilon(values))
+        for trial in np.flatnonzero((states != UNSURE) & (answers != (states == TRUE)))[
+            :1
+        ].tolist():
+            raise disagreement(bool(answers[trial]), {n: values[n][trial] for n in self.arguments})
         self.condition.region.verified = True

@@ -1,12 +1,9 @@
 """Logic about some linked coordinates, and its shape for each row's box and observed values."""
 
-from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ..budget import Budget
 from ..errors import UnsupportedError
@@ -26,7 +23,6 @@ from ..regions.logic import (
 from ..regions.lowering import parameter
 from ..regions.membership import Membership
 from ..regions.polynomials import affine, constant, rational
-from .factors import Factors
 from .plane import Plane, Planes
 from .shapes import Shape, Shapes
 from .solid import Solid
@@ -35,9 +31,6 @@ from .tree import Tree, forest
 _REMEMBERED = 128  # shapes of each section
 _LEAST_CLIPPED = 1e-6  # area, below which floats may have lost digits that exact geometry keeps
 _ENDLESS = 1e300  # stands for an infinite observed value
-_STEP = 2**-17  # of a central difference, as a share of the box, and the change that it aims for
-
-Measure = Callable[[Any, Sequence[Tensor]], Tensor]  # takes a shape, and the tensors of its rows
 
 
 class Section:
@@ -145,95 +138,3 @@ class Section:
         half /= np.abs(half[:, :2]).max(1, keepdims=True)
         half[:, 3] = np.maximum(half[:, 3] / 16, 1)
         return half
-
-
-class Placed:
-    """A section in a batch.
-
-    Args:
-        settings: Three tensors `[rows, ...]` that make up each row's setting.
-    """
-
-    def __init__(self, section: Section, factors: Factors, settings: Sequence[Tensor]) -> None:
-        self.section, self._cells = (
-            section,
-            tuple(factor.shape[1] for factor in factors[: section.dims]),
-        )
-        self.factors, self._settings = factors, torch.cat(list(settings), 1)
-        self._moves = np.repeat([x.requires_grad for x in settings], [x.shape[1] for x in settings])
-        self.shapes = section.shapes(self._cells, self._settings.detach().numpy())
-
-    def measure(self, function: Measure, tensors: Sequence[Tensor], tree: bool = False) -> Tensor:
-        """A function of each row's shape, with a gradient for the tensors and the settings."""
-
-        def at(settings: Array) -> Tensor:
-            return self.section.shapes(self._cells, settings, tree).apply(function, tensors)
-
-        settings = self._settings
-        result = at(settings.detach().numpy()) if tree else self.shapes.apply(function, tensors)
-        if settings.requires_grad and torch.is_grad_enabled():
-            return result + _Moved.apply(settings, result.detach(), at, self)
-        return result
-
-    def log_mass(self) -> Tensor:
-        return self.measure(_log_mass, self.factors)
-
-    @cached_property
-    def steps(self) -> Array:
-        """For each number in each setting, a step that changes the mass only slightly."""
-        settings, dims = self._settings.detach().numpy(), self.section.dims
-        widths = settings[:, dims : 2 * dims] - settings[:, :dims]
-        steps = np.minimum(widths.min(1, keepdims=True, initial=np.inf), np.abs(settings).clip(1))
-        steps[:, : 2 * dims] = np.tile(widths, 2)
-        steps = np.where(self._moves & np.isfinite(settings), _STEP * steps, 0)
-        base = self.shapes.apply(_log_mass, self.factors)
-        for column in np.flatnonzero(self._moves).tolist():
-            floor = 2 * np.nan_to_num(np.spacing(np.abs(settings[:, column])))
-            for _ in range(6):
-                steps[:, column] = np.maximum(steps[:, column], floor)
-                shapes = (
-                    self.section.shapes(self._cells, x) for x in _around(settings, steps, column)
-                )
-                changes = torch.cat(
-                    [own.apply(_log_mass, self.factors) - base for own in shapes], 1
-                )
-                change = changes.where(base.repeat(1, 2).isfinite(), 0).abs().amax(1).cpu().numpy()
-                if not (large := (change > 32 * _STEP) & (steps[:, column] > floor)).any():
-                    break
-                steps[large, column] *= 2 ** np.round(np.log2(_STEP / change[large].clip(max=1)))
-        return steps
-
-
-def _log_mass(shape: Shape, factors: Factors) -> Tensor:
-    return shape.log_mass(factors)
-
-
-def _around(settings: Array, steps: Array, column: int) -> tuple[Array, Array]:
-    step = steps * (np.arange(steps.shape[1]) == column)
-    return settings - step, settings + step
-
-
-class _Moved(torch.autograd.Function):
-    """Zeros that carry a result's derivative for the settings, by central differences."""
-
-    @staticmethod
-    def forward(context: Any, settings: Tensor, result: Tensor, at: Any, placed: Placed) -> Tensor:
-        context.saved = settings.detach().numpy(), at, placed
-        return torch.zeros_like(result)
-
-    @staticmethod
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise NotImplementedError(
-                "Bounds and observed values that shape a region have one derivative only. Detach "
-                "them, or leave out create_graph=True."
-            )
-        settings, at, placed = context.saved
-        gradient = np.zeros_like(settings)
-        for column in np.flatnonzero(placed.steps.any(0)).tolist():
-            before, after = _around(settings, placed.steps, column)
-            change = (at(after) - at(before)).nan_to_num(0, 0, 0) * upstream
-            total = change.movedim(-2, 0).flatten(1).sum(1).cpu().numpy()
-            own = placed.steps[:, column] > 0
-            gradient[own, column] = total[own] / (after[own, column] - before[own, column])
-        return torch.from_numpy(gradient), None, None, None

@@ -12,6 +12,7 @@ from ..plan import Array
 from ..regions.logic import Logic
 from ..regions.polynomials import Monomial
 from ..values import divided
+from .contraction import Form
 from .factors import Factors, weighted
 from .pieces import Pieces
 
@@ -25,6 +26,10 @@ class Shape:
     def log_mass(self, factors: Factors) -> Tensor:
         """The logarithm of the product's integral, `[rows, components]`."""
         raise NotImplementedError
+
+    def form(self, degrees: tuple[int, ...]) -> Form | None:
+        """The integral as a form in each factor's coefficients, cell by cell, if it has one."""
+        return None
 
     def expectations(self, factors: Factors, monomials: Sequence[Monomial]) -> Tensor:
         """Means under the normalised product, `[monomials, rows, components]`."""

@@ -1,9 +1,11 @@
 """A region in three or more coordinates: boxes, whose integrals factor, and cut cells."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import product
+from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,13 +16,13 @@ from ..budget import Budget, Meter
 from ..errors import TooComplexError
 from ..plan import Array
 from ..regions.cones import Cones, Flat
-from ..regions.logic import Logic, atoms, substitute
+from ..regions.logic import Logic, atoms, negate, substitute
 from ..regions.polyhedra import Polyhedron, in_unit_box, split
-from ..regions.polynomials import Rational
+from ..regions.polynomials import Rational, distinct
 from ..regions.sweep import without_outlines
 from ..values import safe_log
-from .contraction import Blocks
-from .factors import Factors, beside
+from .contraction import Form, Sums
+from .factors import Factors
 from .plane import gauss
 from .shapes import Shape
 
@@ -39,10 +41,7 @@ class Solid(Shape):
             raise TooComplexError(f"it links {len(cells)} coordinates of a spline densely")
         self._boxes: list[list[Interval]] = []
         self._cut: list[tuple[list[int], Polyhedron]] = []
-        self._flat, self._forms = (
-            Flat(),
-            dict[tuple[int, ...], tuple[Blocks, list[Array], Blocks]](),
-        )
+        self._flat, self._forms = Flat(), dict[tuple[int, ...], Form]()
         logic = without_outlines(logic, meter)
         if math.prod(cells) == 1:
             self._cut = [
@@ -51,6 +50,8 @@ class Solid(Shape):
         else:
             (whole,) = in_unit_box(True, len(cells), meter)
             self._divide(whole, logic, [(0, n) for n in cells])
+        batches = (self._cut[i : i + _BATCH] for i in range(0, len(self._cut), _BATCH))
+        self._cones = [Cones([piece for _, piece in own], meter, self._flat) for own in batches]
 
     def _divide(self, box: Polyhedron, logic: Logic, ranges: list[tuple[int, int]]) -> None:
         """Halve a box of whole cells until it is one cell, or no slanted face passes through it."""
@@ -65,6 +66,8 @@ class Solid(Shape):
                 assert half is not None
                 self._divide(half, logic, [*ranges[:axis], own, *ranges[axis + 1 :]])
             return
+        if next(split(box, negate(logic), meter), None) is None:  # faces passed, but cut nothing
+            logic = True
         for piece, _ in split(box, logic, meter):
             if (sides := _sides(piece)) is not None:
                 self._boxes.append(sides)
@@ -72,47 +75,26 @@ class Solid(Shape):
                 self._cut.append(([start for start, _ in ranges], piece))
         meter.check(len(self._cut) * self._block // _ENTRIES_A_NODE)
 
-    @cached_property
-    def _cones(self) -> list[tuple[Cones, Array]]:
-        """Batches of the cut pieces, each with the cell of each piece."""
-        batches = (self._cut[i : i + _BATCH] for i in range(0, len(self._cut), _BATCH))
-        return [
-            (Cones([p for _, p in batch], self._meter, self._flat), np.array([c for c, _ in batch]))
-            for batch in batches
-        ]
-
-    def _form(self, degrees: tuple[int, ...]) -> tuple[Blocks, list[Array], Blocks]:
-        """The cut cells' form in the coefficients, the matrices from those to the integrals over
-        the boxes' sides, and the boxes' form in those."""
+    def form(self, degrees: tuple[int, ...]) -> Form:
         if degrees not in self._forms:
-            sizes, dims = np.add(degrees, 1), len(degrees)
-            cells = np.array([cell for cell, _ in self._cut], np.int64).reshape(-1, dims)
-            cells, owners = np.unique(cells, axis=0, return_inverse=True)
+            sizes = np.add(degrees, 1)
+            places = np.array([cell for cell, _ in self._cut], np.int64).reshape(-1, len(sizes))
+            cells, owners = np.unique(places, axis=0, return_inverse=True)
             blocks = np.zeros((len(cells), sizes.prod()))
-            for i, (cones, own) in enumerate(self._cones):
-                moments = _moments(cones, own, self.cells, degrees)
-                np.add.at(blocks, owners.ravel()[i * _BATCH : (i + 1) * _BATCH], moments)
-            sides = np.array([[(float(a), float(b - a)) for a, b in box] for box in self._boxes])
-            sides = sides.reshape(-1, dims, 2).swapaxes(0, 1)
-            found = [np.unique(own, axis=0, return_inverse=True) for own in sides]
-            matrices = [*map(_along, (own for own, _ in found), self.cells, degrees)]
-            places = np.stack([places.ravel() for _, places in found], 1)
-            shape = len(blocks), sizes[:-2].prod(), *sizes[-2:]
-            self._forms[degrees] = (
-                Blocks(blocks.reshape(shape), sizes, cells * sizes, sizes * self.cells),
-                matrices,
-                Blocks(np.ones((len(places), 1, 1, 1)), [1] * dims, places, [*map(len, matrices)]),
-            )
+            for i, cones in enumerate(self._cones):
+                own = slice(i * _BATCH, (i + 1) * _BATCH)
+                np.add.at(
+                    blocks, owners.ravel()[own], _moments(cones, places[own], self.cells, degrees)
+                )
+            blocks = blocks.reshape(len(blocks), sizes[:-2].prod(), *sizes[-2:])
+            boxes = _factored(self._boxes, self.cells, degrees)
+            self._forms[degrees] = Form(blocks, sizes, cells * sizes, sizes * self.cells, *boxes)
         return self._forms[degrees]
 
     def log_mass(self, factors: Factors) -> Tensor:
-        cut, matrices, boxes = self._form(tuple(len(factor) - 1 for factor in factors))
+        form = self.form(tuple(len(factor) - 1 for factor in factors))
         vectors = [factor.permute(2, 3, 1, 0).flatten(0, 1).flatten(1) for factor in factors]
-        mass = cut(torch.cat(vectors, 1))
-        if self._boxes:
-            sides = [x @ beside(matrix, x).T for x, matrix in zip(vectors, matrices, strict=True)]
-            mass = mass + boxes(torch.cat(sides, 1))
-        return safe_log(mass).reshape(factors[0].shape[2:])
+        return safe_log(form(torch.cat(vectors, 1))).reshape(factors[0].shape[2:])
 
     def sample(self, factors: Factors, counts: Array, generator: np.random.Generator) -> Array:
         if any(len(factor) > 1 for factor in factors):
@@ -125,7 +107,7 @@ class Solid(Shape):
     @cached_property
     def _whole(self) -> Cones:
         if len(self._cones) == 1:
-            return self._cones[0][0]
+            return self._cones[0]
         return Cones([piece for _, piece in self._cut], Meter(self.budget), self._flat)
 
 
@@ -143,16 +125,27 @@ def _sides(piece: Polyhedron) -> list[Interval] | None:
     return sides
 
 
-def _along(intervals: Array, cells: int, degree: int) -> Array:
-    """Each basis function's integral over intervals of a start and a length, cell by cell."""
-    starts, lengths = intervals.T[:, :, None] * cells
-    begins = (starts - np.arange(cells)).clip(0, 1)
-    before = (np.arange(cells) - starts).clip(0)
-    sizes = np.minimum(lengths - before, 1 - begins).clip(0)
-    (nodes, weights), powers = gauss(degree // 2 + 1), np.arange(degree + 1)
-    t = (begins[..., None] + sizes[..., None] * nodes)[..., None]
-    integrals = weights @ (t**powers * (1 - t) ** powers[::-1]) * sizes[..., None] / cells
-    return integrals.reshape(len(intervals), cells * (degree + 1))
+def _factored(
+    boxes: Sequence[Sequence[Interval]], cells: Sequence[int], degrees: Sequence[int]
+) -> tuple[Sums, Array]:
+    """The integrals between all ends and knots, then those over the sides, and each box's sides."""
+    starts, sums = np.cumsum([0, *np.add(degrees, 1) * cells]), list[Any]()
+    products = np.empty((len(boxes), len(cells)), np.int64)
+    for axis, (count, degree) in enumerate(zip(cells, degrees, strict=True) if boxes else ()):
+        knots = (fmpq(i, count) for i in range(count + 1))
+        cuts, first = distinct([*knots, *(x for box in boxes for x in box[axis])]), len(sums)
+        (nodes, weights), powers = gauss(degree // 2 + 1), np.arange(degree + 1)
+        for low, high in pairwise(cuts):
+            cell = int((low * count).floor())
+            t = float(low * count - cell) + float((high - low) * count) * nodes[:, None]
+            integrals = float(high - low) * weights @ (t**powers * (1 - t) ** powers[::-1])
+            sums.append((starts[axis] + cell * (degree + 1) + powers, integrals))
+        sides: dict[range, int] = {}
+        for row, box in zip(products, boxes, strict=True):
+            side = range(*(starts[-1] + first + bisect_left(cuts, end) for end in box[axis]))
+            row[axis] = starts[-1] + len(sums) + sides.setdefault(side, len(sides))
+        sums += [(side, [1.0] * len(side)) for side in sides]
+    return sums, products
 
 
 def _moments(cones: Cones, places: Array, cells: Sequence[int], degrees: Sequence[int]) -> Array:

@@ -1,7 +1,7 @@
 """Mixtures of squared splines."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,8 +18,16 @@ __all__ = ["Spline", "read_bounds"]
 MAX_KNOTS = 256
 
 
-def read_bounds(bounds: Any) -> tuple[Tensor, Tensor]:
+class Bounds(NamedTuple):
     """Two float64 vectors on the CPU."""
+
+    low: Tensor
+    high: Tensor
+
+
+def read_bounds(bounds: Any) -> Bounds:
+    if isinstance(bounds, Bounds):
+        return bounds
     try:
         ends = (torch.as_tensor(end, dtype=torch.float64, device="cpu") for end in bounds)
         low, high = torch.atleast_1d(torch.broadcast_tensors(*ends))
@@ -35,7 +43,7 @@ def read_bounds(bounds: Any) -> tuple[Tensor, Tensor]:
             f"The box {bounds!r} is unbounded, but a spline needs finite bounds. Choose some that "
             "hold all of the data."
         )
-    return low, high
+    return Bounds(low, high)
 
 
 class Spline(OnBox):
@@ -77,7 +85,7 @@ class Spline(OnBox):
         if not values.is_floating_point():
             raise TypeError(f"A spline's values must be floats, not {values.dtype}. Use .float().")
         self.values, self.slopes, self.logits = values, slopes, logits
-        self.bounds = low.expand(shape[-2]), high.expand(shape[-2])
+        self.bounds = Bounds(low.expand(shape[-2]), high.expand(shape[-2]))
         super().__init__(shape[:-3], shape[-2:-1], validate_args=False)
 
     def __repr__(self) -> str:
@@ -100,17 +108,11 @@ class Spline(OnBox):
     def boxed(self, batch_dims: int) -> Boxed:
         batch = self.batch_shape[:batch_dims]
         shape = batch.numel(), *self.batch_shape[batch_dims:], *self.event_shape
-        knots = torch.cat([self.values, self.slopes], -1).transpose(-3, -2)
-        logits = self.logits.clone().reshape(*shape[:-1], 1, knots.shape[-2]).expand(*shape, -1)
+        knots, logits = torch.cat([self.values, self.slopes], -1), self.logits.clone()
+        if batch_dims != 1:
+            knots, logits = (x.reshape(shape[0], *x.shape[batch_dims:]) for x in (knots, logits))
         low, high = (end.expand(shape) for end in self.bounds)
-        return Boxed(
-            batch,
-            low,
-            high,
-            self.values.new_empty(0),
-            knots.reshape(*shape, *knots.shape[-2:]),
-            logits,
-        )
+        return Boxed(batch, low, high, self.values.new_empty(0), knots, logits)
 
     @property
     def _whole(self) -> ConditionedRegion:
