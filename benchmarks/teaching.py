@@ -48,6 +48,18 @@ def steps(kind, shape, rule, total, batch):
     }
 
 
+def two_rules(batch):
+    """How many times slower two rules are than `condition` on one that says both."""
+    p, totals = Categorical(logits=torch.randn(batch, 6, 10)), torch.full((batch,), 27)
+    rising = constraint(lambda y: y[:-1] <= y[1:])
+    both = constraint(lambda y, total: y.sum() == total and (y[:-1] <= y[1:]).all())
+    baseline, ours = milliseconds(
+        lambda: both.condition(p, totals).marginals,
+        lambda: teacher(p, Rule(adds_up, totals), rising).marginals,
+    )
+    return ours / baseline
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -63,3 +75,4 @@ if __name__ == "__main__":
             print(f"| {name} | {batch} | {baseline:.3g} | {ratios} |", flush=True)
     means = " | ".join(f"{geometric_mean(column):.1f}" for column in zip(*table, strict=True))
     print(f"| Geometric mean | | | {means} |")
+    print(f"Two rules: {two_rules(1):.1f} at batch 1, and {two_rules(256):.1f} at batch 256")

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from suchthat import constraint, constraint_loss, losses
+from suchthat import constraint, constraint_loss, losses, teach
 from suchthat.distributions import Spline
 from suchthat.nn import KSubset
 
@@ -175,5 +175,21 @@ def test_layers_and_losses(device):
             losses.positive_unlabeled_loss(x[0], flat, 0.3),
             losses.entropy_loss(Categorical(logits=x)),
         ]
+
+    assert_same_on(device, results)
+
+
+def test_teaching(device):
+    def results(x):
+        p, rows = Categorical(logits=x), torch.arange(3, device=x.device)
+        mask = (torch.arange(4, device=x.device) > 0).expand(3, 4)
+        labels = teach.Labels(torch.ones_like(mask).long(), weights=rows + 1, known=rows == 0)
+        rule = teach.Rule(lambda y, k: y.sum() == k, rows + 2, weight=x[:, 0, 0].exp())
+        bound = teach.Bound(x.detach()[0], at_least=-9, per=rows)
+        q = teach.teacher(p, x.flip(0), labels, rule, mask=mask)
+        losses = [teach.student_loss(q, p), teach.objective(p, labels, rule, bound)]
+        penalty = teach.Multiplier(at_most=0.0)(x.square().mean())
+        projected = teach.project_(x.detach().clone(), x.detach()[0, :1], at_most=0)
+        return [*losses, penalty, projected, q.marginals, q.log_prob(q.mode), q.weights]
 
     assert_same_on(device, results)

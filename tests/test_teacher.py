@@ -179,7 +179,9 @@ def test_the_objective_of_a_stale_teacher():
     expected = (old.q * (0.5 * old.log_q - new.scores)).sum(0).mean()
     q = teacher(p, *experience)
     assert_close(objective(newer, *experience, alpha=0.5, beta=2, q=q), expected)
-    assert objective(p, Labels(torch.ones(2, 4)), q=teacher(p)) == INF
+    assert objective(p, Labels(ones := torch.ones(2, 4)), q=teacher(p)) == INF
+    weighted = Labels(ones, torch.tensor([1.0, 3.0]))
+    assert_close(objective(p, weighted, q=teacher(p, Labels(ones))), objective(p, weighted))
 
 
 def test_the_limit_shares_ties_and_splits_near_ties():
@@ -197,6 +199,24 @@ def test_a_student_that_is_certain_does_not_matter_at_beta_zero():
     assert q.marginals.tolist() == [[0, 1]]
     assert objective(p, labels, beta=0) == 0 and student_loss(q, p) == INF
     assert student_loss(teacher(p), p) == 0
+
+
+@pytest.mark.parametrize("rule", [rising, Rule(rising, weight=1.0)])
+def test_large_scores_and_low_temperatures(rule):
+    p = classes(3, 3)
+    for scores, alpha in ((1e4 * noise(p), 1), (noise(p) - 1e4, 1), (noise(p), 1e-4)):
+        truth = Listed(p, scores, rule, alpha=alpha)
+        assert_close(teacher(p, scores, rule, alpha=alpha).marginals, truth.marginals)
+        assert_close(objective(p, scores, rule, alpha=alpha), truth.least.mean())
+
+
+def test_divergences_between_teachers():
+    p, other, soft = classes(3, 3), classes(3, 3, seed=1), Rule(rising, weight=1.0)
+    for ours, theirs in ([[soft], [soft]], [[soft], []], [[differ], [differ]]):
+        a, b = Listed(p, *ours), Listed(other, *theirs)
+        expected = (a.q * (a.log_q - b.log_q)).nansum(0)
+        assert_close(kl_divergence(teacher(p, *ours), teacher(other, *theirs)), expected)
+    assert_close(kl_divergence(differ.condition(p), teacher(other, differ)), expected)
 
 
 def test_a_long_output_is_never_listed():
@@ -309,7 +329,7 @@ def assert_optimal(p, experience, bounds, **options):
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 10**6), st.integers(1, 4), st.sampled_from([0.01, 0.3, 1, 5]))
+@given(st.integers(0, 10**6), st.integers(1, 4), st.sampled_from([0.001, 0.3, 1, 5]))
 def test_random_bounds_give_the_optimum(seed, count, alpha):
     torch.manual_seed(seed)
     p = bits(4, rows=5, seed=seed) if seed % 2 else classes(2, 3, rows=5, seed=seed)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..errors import UnsatisfiableError, name_rows, positions
 from ..plan import Array
-from .columns import blocks, log_probs
+from .columns import blocks, log_probs, lowered
 from .equation import Equation
 from .experience import Bound, interval
 
@@ -104,6 +104,10 @@ class Dual:
     def _tilt(self, multipliers: Array) -> Array:
         return np.einsum("br,brc->rc", multipliers[self.owners], self.features)
 
+    def _tilted(self, logits: Array, tilt: Array) -> Array:
+        each = blocks(self.equation.kinds, torch.from_numpy(logits + tilt))
+        return torch.cat([lowered(kind, block) for kind, block in each], 1).numpy()
+
     def _value(self, multipliers: Array, each_row: Array) -> Array:
         """For each part, the rows' weighted sum less λ·bound."""
         ends = np.where(multipliers > 0, self.low, np.where(multipliers < 0, self.high, 0))
@@ -128,7 +132,7 @@ class Dual:
             multipliers = tilts * temperature
         each = torch.from_numpy(multipliers / self.scales).split([*map(math.prod, self.shapes)])
         shaped = [x.view(shape) for x, shape in zip(each, self.shapes, strict=True)]
-        return base + torch.from_numpy(self._tilt(tilts)), shaped
+        return torch.from_numpy(self._tilted(base.numpy(), self._tilt(tilts))), shaped
 
     def _temperatures(self, scores: Tensor, alpha: float) -> Iterator[float]:
         """A cold dual is nearly piecewise linear, so each solution starts a colder search."""
@@ -150,7 +154,7 @@ class Dual:
         def evaluate(multipliers: Array) -> tuple[Array, Array, Array]:
             """Each part's dual and its rounding error, and how far each mean is from its bound."""
             tilt = self._tilt(multipliers)
-            log_z, marginals = equation.plan.sweep(logits + tilt, True)
+            log_z, marginals = equation.plan.sweep(self._tilted(logits, tilt), True)
             equation.refuse_impossible(torch.from_numpy(log_z == -math.inf))
             size = 1 + np.abs(log_z) + np.abs(tilt).sum(1)
             for table, (kind, x) in zip(
@@ -174,10 +178,9 @@ class Dual:
             if step % 4 == 3:
                 self._refuse_unreachable(logits, multipliers, unsolved)
             signs = np.where(multipliers == 0, -np.sign(gaps), np.sign(multipliers))
-            tilted = logits + self._tilt(multipliers)
+            tilted = self._tilted(logits, self._tilt(multipliers))
             direction = self._direction(tilted, multipliers, gaps, signs * unsolved[parts], damping)
             trial = multipliers + direction
-            trial[(trial * signs < 0) & (self.low < self.high)] = 0
             new, rounding, new_gaps = evaluate(trial)
             nearer = self._by_part(self.sizes * (new_gaps**2 - gaps**2)) < 0
             better = (new < value - rounding) | ((new <= value + rounding) & nearer)
@@ -195,14 +198,16 @@ class Dual:
         products = [self.equation.plan.covariance(logits, g, False) for g in self.features]
         hessian = self._matrix(np.einsum("arc,brc->abr", self.features, np.stack(products)))
         hessian += sparse.diags_array(damping[self.parts] * self.sizes)
-        free = signs != 0
-        while True:
-            direction, kept = np.zeros_like(gaps), np.flatnonzero(free)
-            direction[kept] = spsolve(hessian[kept][:, kept], -(self.sizes * gaps)[kept])
-            stuck = (multipliers == 0) & (direction * signs < 0) & (self.low < self.high)
-            if not stuck.any():
+        free, direction = signs != 0, np.zeros_like(gaps)
+        while True:  # a multiplier that would change its sign goes to zero, and the rest adapt
+            kept = np.flatnonzero(free)
+            direction[kept] = 0
+            slopes = self.sizes * gaps + hessian @ direction
+            direction[kept] = spsolve(hessian[kept][:, kept], -slopes[kept])
+            crossing = ((multipliers + direction) * signs < 0) & (self.low < self.high)
+            if not crossing.any():
                 return direction
-            free &= ~stuck
+            direction[crossing], free[crossing] = -multipliers[crossing], False
 
     def _refuse_unreachable(self, logits: Array, multipliers: Array, unsolved: Array) -> None:
         """If even the outcomes with the most λ·g fall short of λ·bound, no teacher can meet it."""
@@ -222,9 +227,9 @@ class Dual:
         if short.any():
             blamed = (short[self.parts] & (multipliers != 0))[self.owners]
             rows = positions(np.flatnonzero(blamed.any(0)), self.equation.student.batch_shape)
-            numbers = " and ".join(str(i + 1) for i in np.flatnonzero(blamed.any(1)))
+            numbers = ", ".join(f"#{i + 1}" for i in np.flatnonzero(blamed.any(1)))
             raise UnsatisfiableError(
-                f"Bound {numbers} of {len(blamed)} cannot be met in {name_rows(rows)}, by any "
-                "distribution over the outcomes that p and the other experience allow. Loosen it.",
+                f"The bounds cannot be met in {name_rows(rows)}, by any distribution over the "
+                f"outcomes that p and the other experience allow. Loosen bound {numbers}.",
                 rows,
             )

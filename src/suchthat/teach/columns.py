@@ -3,19 +3,31 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from ..plan import Array
 from ..variables import Variables
 
-__all__ = ["Kinds", "blocks", "certain", "log_probs", "log_probs_of"]
+__all__ = ["Kinds", "blocks", "certain", "log_probs", "log_probs_of", "lowered"]
 
 Kinds = Sequence[Variables]
+
+_BITS = np.array([0, -math.inf, math.inf], np.float32)  # the logit of an unknown bit, a 0 and a 1
 
 
 def blocks(kinds: Kinds, columns: Tensor) -> Iterator[tuple[Variables, Tensor]]:
     return zip(kinds, columns.split([kind.columns for kind in kinds], 1), strict=True)
+
+
+def lowered(kind: Variables, logits: Tensor) -> Tensor:
+    """The same law, with each class variable's largest logit at 0, as the engines need it."""
+    if kind.binary:
+        return logits
+    each = logits.reshape(-1, kind.size)
+    return (each - each.detach().amax(1, keepdim=True)).view(logits.shape)
 
 
 def log_probs(kind: Variables, logits: Tensor) -> Tensor:
@@ -32,12 +44,10 @@ def log_probs_of(tables: Sequence[Tensor], values: Tensor) -> Tensor:
     return torch.cat(picked, 1).sum(1)
 
 
-def certain(kind: Variables, values: Tensor) -> Tensor:
-    """The logits that allow only these `[rows, variables]` values."""
+def certain(kind: Variables, values: Array, known: Array | bool = True) -> Tensor:
+    """The logits that allow only these `[rows, variables]` values, where they are known."""
     if kind.binary:
-        return (values - 0.5) * math.inf
-    return (
-        torch.full((*values.shape, kind.size), -math.inf, device="cpu")
-        .scatter(2, values.unsqueeze(2), 0.0)
-        .flatten(1)
-    )
+        return torch.from_numpy(_BITS.take((values.astype(np.uint8) + 1) * known))
+    logits = _BITS.take(np.broadcast_to(known, values.shape).ravel()).repeat(kind.size)
+    logits[np.arange(values.size) * kind.size + values.ravel()] = 0
+    return torch.from_numpy(logits.reshape(len(values), kind.columns))

@@ -9,19 +9,39 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints, kl_divergence, register_kl
+from torch.nn.functional import pad
 
 from ..discrete.argument import Discrete
+from ..discrete.autograd import Marginals
 from ..discrete.conditioned import Conditioned, TopK
 from ..discrete.posterior import Posterior
+from ..plan import Plan
 from ..values import Solutions, leading_shape, non_negative
 from .columns import blocks, certain
 from .equation import Equation
+from .plans import FreePlan
 
 __all__ = ["Teacher"]
 
 
 def _query(name: str) -> Any:
     return property(lambda self: self._own(getattr(self._joint, name)))
+
+
+class _Known(Marginals):
+    """The student's marginals, which are computed already, with their derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, plan: Plan, marginals: Any) -> Tensor:
+        ctx.plan, ctx.relative = plan, False
+        ctx.save_for_backward(logits)
+        return marginals.detach()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        rows, columns = ctx.saved_tensors[0].shape
+        flat = upstream.reshape(rows, upstream.numel() // max(rows, 1))
+        return Marginals.backward(ctx, pad(flat, (0, columns - flat.shape[1])))
 
 
 class Teacher(Distribution):
@@ -86,12 +106,11 @@ class Teacher(Distribution):
     @property
     def marginals(self) -> Tensor:
         """Each variable's law, in the shape of the student's `probs`."""
-        columns = self._columns.clone()
-        if self._logits.requires_grad and torch.is_grad_enabled():
-            columns = self._joint._posterior.zero() + columns
-        if len(self._kinds) > 1:
-            columns = columns[:, : self._kinds[0].columns]
-        return self._own(columns.reshape(self._joint._arguments[0].parameter.shape))
+        own, columns = self._joint._arguments[0].parameter, self._columns.numpy()
+        marginals = torch.from_numpy(columns[:, : self._kinds[0].columns].reshape(own.shape).copy())
+        if own.requires_grad and torch.is_grad_enabled():
+            marginals = _Known.apply(self._logits, self._joint._posterior.plan, marginals)
+        return self._own(marginals)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._own(self._joint.sample(sample_shape))
@@ -119,16 +138,27 @@ class Teacher(Distribution):
         plan = joint._posterior.plan.take(joint._rows(shape))
         if plan.present is not None:
             indices = indices * torch.from_numpy(plan.present[:, : kind.count])
-        logits = np.pad(certain(kind, indices).double().numpy(), ((0, 0), (0, bits.count)))
+        logits = np.pad(certain(kind, indices.numpy()).double().numpy(), ((0, 0), (0, bits.count)))
         solutions = torch.from_numpy(plan.top(logits, 1)[0])
         return solutions[:, 0, kind.count :].reshape(*shape, bits.count)
 
 
+def _unwrapped(q: Teacher) -> Distribution:
+    """A teacher with no rules is a distribution of the student's kind."""
+    own = q._joint._arguments[0]
+    free = isinstance(q._joint._posterior.plan, FreePlan)
+    return own.distribution(own.parameter) if free else q._joint
+
+
+@register_kl(Conditioned, Teacher)
+def _kl_to_teacher(other: Conditioned, q: Teacher) -> Tensor:
+    return kl_divergence(other, _unwrapped(q))
+
+
 @register_kl(Teacher, Distribution)
 def _kl_from_teacher(q: Teacher, other: Distribution) -> Tensor:
-    if isinstance(other, Teacher):
-        return q._own(kl_divergence(q._joint, other._joint))
-    if len(q._kinds) == 1:
+    other = _unwrapped(other) if isinstance(other, Teacher) else other
+    if len(q._kinds) == 1 or isinstance(other, Conditioned):
         return q._own(kl_divergence(q._joint, other))
     # Fair coins stand beside the other distribution, and each adds log 2.
     own, bits = q._joint._arguments

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
@@ -17,7 +18,7 @@ from ..errors import UnsatisfiableError, name_rows, positions
 from ..plan import Plan
 from ..values import base_of
 from ..variables import variables
-from .columns import certain, log_probs
+from .columns import certain, log_probs, lowered
 from .experience import Bound, Experience, Labels, Rewards, Rule
 from .joining import joint_queries
 from .plans import BonusPlan, FreePlan
@@ -74,6 +75,8 @@ class Student:
         return columns.where(kept.repeat_interleave(self.argument.width, 1), 0)
 
     def _fit(self, name: str, x: Any, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+        if isinstance(x, int | float):
+            return torch.full(shape, x, dtype=dtype, device="cpu")
         if not isinstance(x, Tensor) or x.dtype is not dtype or not x.is_cpu:
             x = torch.as_tensor(x, dtype=dtype, device="cpu")
         try:
@@ -90,7 +93,8 @@ class Student:
         return self._only(self.present, x if x.shape == flat else x.reshape(flat))
 
     def each_row(self, name: str, x: Tensor | float, dtype: torch.dtype | None = None) -> Tensor:
-        return self._fit(name, x, self.batch_shape, dtype or self.dtype).reshape(self.rows)
+        x = self._fit(name, x, self.batch_shape, dtype or self.dtype)
+        return x if x.ndim == 1 else x.reshape(self.rows)
 
     def own(self) -> Term:
         return Term("p", self._only(self.present, self.argument.logits(self.dtype)), True)
@@ -108,28 +112,30 @@ class Student:
         return Term(name, self.columns(name, logits), True)
 
     def labels(self, labels: Labels) -> Term:
-        values, shape = torch.as_tensor(labels.values), (*self.batch_shape, *self.kind.shape)
-        if self.kind.one_hot and values.shape == self.shape:
+        values, kind = torch.as_tensor(labels.values).detach().cpu(), self.kind
+        if kind.one_hot and values.shape == self.shape:
             indices, valid = self.argument.decode(values)
-        elif values.shape == shape:
-            indices = values.detach().cpu().long()
-            valid = (indices == values.cpu()) & (indices >= 0) & (indices < self.kind.size)
-        else:
+            values = indices.where(valid, -1)
+        elif values.shape != (shape := (*self.batch_shape, *kind.shape)):
             raise ValueError(
                 f"Labels must have shape {shape}, but got {tuple(values.shape)}. Give soft labels "
                 "as a distribution, such as Categorical(probs=labels)."
             )
-        indices, valid = (x.reshape(self.rows, self.kind.count) for x in (indices, valid))
-        kept = self.present
+        known = True if self.present is None else self.present.numpy()
         if labels.known is not None:
-            known = self._each_variable("known=", labels.known)
-            kept = known if kept is None else kept & known
-        self.refuse(
-            ~valid if kept is None else ~valid & kept,
-            f"Labels must be whole numbers from 0 to {self.kind.size - 1}, but are not in {{}}. "
-            "Mark missing ones with known=, and give soft ones as a distribution.",
-        )
-        return Term("Labels", self._only(kept, certain(self.kind, indices * valid)), False)
+            known = known & self._each_variable("known=", labels.known).numpy()
+        given = values.float() if values.dtype is torch.bfloat16 else values
+        numbers = given.numpy().reshape(self.rows, kind.count)
+        with np.errstate(invalid="ignore"):
+            whole = numbers.astype(np.int32)
+        fits = (whole == numbers) & (whole.view(np.uint32) < kind.size)
+        if (bad := known & ~fits).any():
+            self.refuse(
+                torch.from_numpy(bad),
+                f"Labels must be whole numbers from 0 to {kind.size - 1}, but are not in {{}}. "
+                "Mark missing ones with known=, and give soft ones as a distribution.",
+            )
+        return Term("Labels", certain(kind, whole * fits, known), False)
 
     def refuse(self, bad: Tensor, message: str, impossible: bool = False) -> None:
         """Raise if any entry is bad. The message has a place for their rows."""
@@ -192,12 +198,14 @@ class Equation:
             self._read(as_rule(given))
         if self.bounds and self.rewarded is not None:
             raise ValueError("A Bound cannot go with Rewards. Pass the rewards as scores.")
-        self.kinds, self.bonuses = [student.kind], None
+        self.kinds, self.bonuses, least = [student.kind], None, 0.0
         if self._soft:
             self.kinds.append(variables((len(self._soft),), 2, False, True, None))
             self.bonuses = torch.stack([weight for _, weight in self._soft], 1)
-            student.refuse(self.bonuses.isnan(), "A rule's weight is NaN in {}.")
-        self.plan = self._plan(p, mask)
+            least = self.bonuses.detach().numpy().min(initial=0)
+            if math.isnan(least):
+                student.refuse(self.bonuses.isnan(), "A rule's weight is NaN in {}.")
+        self.plan = self._plan(p, mask, rewarding=least == 0)
 
     def _read(self, given: Any) -> None:
         student = self.student
@@ -256,7 +264,7 @@ class Equation:
             "constant, which leaves the policy gradient as it is.",
         )
 
-    def _plan(self, p: Distribution, mask: Tensor | None) -> Plan:
+    def _plan(self, p: Distribution, mask: Tensor | None, rewarding: bool) -> Plan:
         student, hard, soft = self.student, self._hard, [rule for rule, _ in self._soft]
         if not hard and not soft:
             present = None if student.present is None else student.present.numpy().copy()
@@ -266,7 +274,7 @@ class Equation:
             return joint_queries(p, hard, soft, student.batch_shape, mask).posterior.plan
 
         solved = any(isinstance(feature, int) for _, feature in self.bounds)
-        if len(soft) == 1 and not (hard or solved or (self._soft[0][1] < 0).any()):
+        if len(soft) == 1 and rewarding and not (hard or solved):
             return BonusPlan(plan(soft, []), student.kind)
         return plan(hard, soft)
 
@@ -280,11 +288,13 @@ class Equation:
             total = own.columns.new_zeros(own.columns.shape)
         for term in terms:
             total = total + term.columns
-        if not math.isfinite(total.detach().sum()):
+        total = lowered(student.kind, total)
+        if math.isnan(total.detach().numpy().max(initial=0)):
             self._refuse_undefined([own, *terms] if beta else terms, total)
         return total if self.bonuses is None else torch.cat([total, self.bonuses], 1)
 
     def _refuse_undefined(self, terms: list[Term], total: Tensor) -> None:
+        """NaN came with a term, or else arose where the terms forbid all of a variable's values."""
         student, kind = self.student, self.student.kind
         for name, x, _ in terms:
             student.refuse(x.isnan(), f"{name} has NaN in {{}}. Look for a diverged network.")
@@ -292,10 +302,7 @@ class Equation:
                 student.refuse(
                     x == math.inf, f"{name} has +inf in {{}}. Give the other classes -inf instead."
                 )
-        if kind.binary:
-            self.refuse_impossible(total.isnan())
-        else:
-            self.refuse_impossible(total.unflatten(1, (-1, kind.size)).amax(2) == -math.inf)
+        self.refuse_impossible(total.isnan())
 
     def refuse_impossible(self, impossible: Tensor) -> None:
         self.student.refuse(

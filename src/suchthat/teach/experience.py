@@ -50,7 +50,8 @@ class Rule:
     The student's output is the predicate's first argument. The rest are as in `condition`.
 
     Args:
-        weight: A number, or one for each row. The default makes the rule hard.
+        weight: A number, or one for each row. The default makes the rule hard. If the predicate
+            has a parameter of this name, pass that by position.
     """
 
     def __init__(

@@ -31,9 +31,11 @@ def sharpened(equation: Equation, scores: Tensor, alpha: float) -> Tensor:
     best, second = log_probs_of(tables, values).unsqueeze(2).unbind(1)
     reach = best * (1 + _ROUNDING * values.shape[2]) - _UNDERFLOW * alpha
     alone = (found[:, None] == 1) | (second < reach)
+    mode = certain(kinds[0], values[:, 0, : kinds[0].count].numpy()).to(scores)
+    mode = pad(mode, (0, scores.shape[1] - mode.shape[1]))  # the soft rules' bits follow from it
+    if alone.all():
+        return mode
     temperature = (-best * _RESOLUTION).clamp(min=max(alpha, 1e-300))
     tables = [table.masked_fill(table < reach[..., None], -math.inf) for table in tables]
     tied = [(x.diff() if k.binary else x).flatten(1) for k, x in zip(kinds, tables, strict=True)]
-    mode = certain(kinds[0], values[:, 0, : kinds[0].count]).to(scores)
-    mode = pad(mode, (0, scores.shape[1] - mode.shape[1]))  # the soft rules' bits follow from it
     return mode.where(alone, torch.cat(tied, 1) / temperature)

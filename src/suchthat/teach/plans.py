@@ -15,10 +15,6 @@ from .columns import log_probs, log_probs_of
 __all__ = ["BonusPlan", "FreePlan"]
 
 
-def _log_sigmoid(x: Array) -> Array:
-    return -np.logaddexp(0, -x)
-
-
 def _sigmoid(x: Array) -> Array:
     return torch.from_numpy(x).sigmoid().numpy()
 
@@ -54,8 +50,10 @@ class FreePlan:
             return np.zeros(self.rows), np.zeros_like(logits)
         if self.kind.binary:
             return np.zeros(self.rows), self._masked(_sigmoid(logits))
-        probs = self._by_variable(logits).softmax(-1).flatten(1)
-        return np.zeros(self.rows), self._masked(probs.numpy())
+        each = torch.from_numpy(logits.reshape(-1, self.kind.size))
+        # PyTorch's softmax is several times slower along a last axis that is short.
+        probs = each.T.softmax(0).T if self.kind.size < 16 else each.softmax(1)
+        return np.zeros(self.rows), self._masked(probs.numpy().reshape(logits.shape))
 
     def covariance(self, logits: Array, vector: Array, relative: bool) -> Array:
         if relative:
@@ -124,13 +122,13 @@ class BonusPlan:
         """The log-normaliser, and as columns the conditioned part's share, how likely the rule
         is to hold, and the conditioned marginals."""
         log_prob, given = self.rule.sweep(logits[:, :-1], derivative)
-        w = logits[:, -1].astype(np.float64)
+        w, log_prob = logits[:, -1:].astype(np.float64), log_prob[:, None]
+        gain = -np.expm1(-w)
         with np.errstate(divide="ignore", invalid="ignore"):
-            part = np.log(np.tanh(w / 2)) + log_prob
-            total = np.logaddexp(_log_sigmoid(-w), part)
-            shares = np.exp(np.stack([part, _log_sigmoid(w) + log_prob]) - total)
-        share, holds = np.nan_to_num(shares)[..., None].astype(logits.dtype)
-        return total, share, holds, given
+            total = np.logaddexp(-w, np.log(gain) + log_prob)
+            holds = np.exp(log_prob - total)
+        share = (holds * gain).astype(logits.dtype)
+        return (total - np.log(2 - gain))[:, 0], share, holds.astype(logits.dtype), given
 
     def sweep(self, logits: Array, derivative: bool, relative: bool = False) -> tuple[Array, Array]:
         total, share, holds, given = self._mix(logits, derivative)
@@ -139,7 +137,7 @@ class BonusPlan:
         prior = self.free.sweep(logits[:, :-1], True)[1]
         if relative:
             return total, np.hstack([share * (given - prior), holds - _sigmoid(logits[:, -1:])])
-        return total, np.hstack([share * given + (1 - share) * prior, holds])
+        return total, np.concatenate([share * given + (1 - share) * prior, holds], 1)
 
     def covariance(self, logits: Array, vector: Array, relative: bool) -> Array:
         _, share, holds, given = self._mix(logits, True)

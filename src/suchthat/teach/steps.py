@@ -69,7 +69,7 @@ def student_loss(q: Teacher, p: Distribution, reduction: Reduction = "mean") -> 
     _require_shape(q, student)
     if (present := q._joint._posterior.plan.present) is not None:
         student.present = torch.from_numpy(present[:, : student.kind.count])
-    return _reduce(q, -student.expected(student.own(), _marginals(q)), reduction)
+    return _reduce(q, -student.expected(student.own(), _marginals(q)), q.weights, reduction)
 
 
 def objective(
@@ -109,13 +109,13 @@ def objective(
     if equation.bounds and given:
         unmet = _dual(equation).unmet(q._columns.numpy())
         losses = losses.masked_fill(torch.from_numpy(unmet), math.inf)
+    weights = equation.weights
     if equation.rewarded is not None:
         losses = losses.masked_fill(~equation.rewarded, math.inf)
-    if equation.rewarded is not None and q.weights is not None:
-        # The teacher chooses rows too, and pays for leaving the data's weights.
-        shares = q.weights.cpu().flatten() / (1 if equation.weights is None else equation.weights)
-        losses = losses + alpha * shares.log()
-    return _reduce(q, losses, reduction)
+        if q.weights is not None:  # the teacher chooses rows too, and pays for leaving the data's
+            data, weights = 1 if weights is None else weights, q.weights.cpu().flatten()
+            losses = losses + alpha * (weights / data).log()
+    return _reduce(q, losses, weights, reduction)
 
 
 def _equation(
@@ -208,11 +208,11 @@ def _require_shape(q: Teacher, student: Student) -> None:
         )
 
 
-def _reduce(q: Teacher, losses: Tensor, reduction: Reduction) -> Tensor:
+def _reduce(q: Teacher, losses: Tensor, weights: Tensor | None, reduction: Reduction) -> Tensor:
     check_reduction(reduction)
     count = float(len(losses))
-    if q.weights is not None:
-        weights = q.weights.cpu().flatten()
+    if weights is not None:
+        weights = weights.cpu().flatten()
         losses, count = weights * losses.where(weights > 0, 0), float(weights.sum())
     if reduction == "none":
         return q._own(losses.view(q.batch_shape))
