@@ -179,7 +179,8 @@ def test_the_objective_of_a_stale_teacher():
     expected = (old.q * (0.5 * old.log_q - new.scores)).sum(0).mean()
     q = teacher(p, *experience)
     assert_close(objective(newer, *experience, alpha=0.5, beta=2, q=q), expected)
-    assert objective(p, Labels(ones := torch.ones(2, 4)), q=teacher(p)) == INF
+    ones = torch.ones(2, 4)
+    assert objective(p, Labels(ones), q=teacher(p)) == INF
     weighted = Labels(ones, torch.tensor([1.0, 3.0]))
     assert_close(objective(p, weighted, q=teacher(p, Labels(ones))), objective(p, weighted))
 
