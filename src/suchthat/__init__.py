@@ -1,5 +1,8 @@
 """Learning and inference under constraints, in PyTorch."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from . import distributions, losses, monotone, nn, plot, rules, teach
 from .budget import Budget
 from .constraints import Constraint, constraint
@@ -8,6 +11,9 @@ from .errors import TooComplexError, UnsatisfiableError, UnsupportedError
 from .files import read
 from .integration import integrate
 from .semantic_loss import constraint_loss
+
+if TYPE_CHECKING:
+    from . import world
 
 __all__ = [
     "Budget",
@@ -27,4 +33,11 @@ __all__ = [
     "read",
     "rules",
     "teach",
+    "world",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "world":  # on first use, so that importing the package stays light
+        return importlib.import_module(".world", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

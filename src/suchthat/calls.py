@@ -15,11 +15,12 @@ from .batches.ragged import Mask
 from .compiling.cache import Found, Resolver
 from .compiling.fuzzy import compile_fuzzy, under
 from .compiling.planning import make_queries
-from .errors import TooComplexError
+from .dependent import Dependent, has_dependent, with_rows
+from .errors import TooComplexError, UnsupportedError
 from .grouped import GroupedQueries
 from .mixtures import MixtureQueries
 from .progress import Progress
-from .queries import Queries
+from .queries import DiscreteQueries, Queries
 from .sampling.forms import compile_for_draws
 from .sampling.judge import Judge, Subject
 from .sampling.query import Query
@@ -42,9 +43,28 @@ class Call:
         self._general = not (solver is None or isinstance(solver, TNorm))
 
     def queries(self, mask: Mask, index: Tensor | None) -> Queries:
+        if has_dependent(self.arguments):
+            self.arguments = with_rows(self.arguments, self.rule._batched(self.arguments))
+            if not self._general:
+                return self._dependent(mask is None and index is None and self.solver is None)
         if index is not None:
             return self._grouped(index)
         return self._padded(self.arguments, mask, top=True)
+
+    def _dependent(self, plain: bool) -> Queries:
+        random = random_in(self.arguments.values)
+        if len(random) > 1 or not plain:
+            raise UnsupportedError(
+                "A world must be the only random argument, without mask=, index= or a t-norm. "
+                "For several random arguments, use solver='sample'."
+            )
+        ((name, dependent),) = cast(dict[str, Dependent], random).items()
+        values = self.arguments.values | {name: dependent.stand_in(name)}
+        queries = self._padded(Arguments(values, self.arguments.positional), None, top=True)
+        with Progress(self.rule):
+            return dependent.queries(
+                cast(DiscreteQueries, queries).posterior.plan, self.rule.budget
+            )
 
     def _padded(self, arguments: Arguments, mask: Mask, top: bool = False) -> Queries:
         plain = not (self._general or has_mixture(arguments))

@@ -1,8 +1,11 @@
 """The lines of a text format for circuits or clauses, and errors that name them."""
 
+import gzip
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 MAX_VARIABLES = 1_000_000
 
@@ -51,8 +54,19 @@ class Line(NamedTuple):
         return variables and self.variable(variables) + 1
 
 
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """A text file, which is gzipped if its name ends in `.gz`."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is damaged: {error}. Save or copy the file again.") from None
+
+
 def read_lines(path: Path, comments: bool = False) -> Iterator[Line]:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with open_text(path) as file:
         for number, text in enumerate(file, 1):
             line = Line(path, number, text.lower().split())
             if line.words and (comments or not line.comment):

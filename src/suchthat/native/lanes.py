@@ -224,3 +224,17 @@ def exponent_of(builder: Any, lanes: Lanes, a: Any) -> Any:
     bits = builder.bitcast(a, lanes.integers)
     biased = builder.lshr(bits, lanes.integers(lanes.fraction_bits))
     return builder.sitofp(builder.sub(biased, lanes.integers(lanes.bias)), lanes.floats)
+
+
+@intrinsic
+def lane_sum(_: Any, a: Any) -> Any:
+    """The sum of the lanes, in any order."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        scalar = a.floats.element
+        name = f"llvm.vector.reduce.fadd.v{a.width}f{a.dtype.bitwidth}"
+        kind = ir.FunctionType(scalar, [scalar, a.floats])
+        function = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(function, [scalar(-0.0), args[0]], fastmath=["reassoc"])
+
+    return a.dtype(a), emit

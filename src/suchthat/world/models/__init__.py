@@ -1,0 +1,1 @@
+"""The models to reason about, each read into a form whose expectations a world can give."""
