@@ -3,12 +3,12 @@
 import functools
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MethodType
 from typing import Any, SupportsIndex, overload
 
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, Independent
 
 from .batches.arguments import Arguments, Parameters
 from .batches.checking import Layouts, check_flat, check_rows
@@ -19,7 +19,8 @@ from .calls import Call
 from .compiling.cache import Resolver
 from .compiling.problem import Form
 from .errors import positions
-from .solvers import Choice, Chosen, Estimate, chosen, offering
+from .solvers import Choice, Chosen, Estimate, TNorm, chosen, offering
+from .transforms import Lifting, eager, eager_with, untraced
 from .violations import Failures
 
 __all__ = ["Constraint", "constraint"]
@@ -36,6 +37,21 @@ class _Usage:
     compilations: int = 0
 
 
+def by_row(call: Lifting, solver: Choice = "exact") -> Any:
+    """A query under `torch.func`. Its first argument is the constraint, or a loss that has one."""
+    owner, *given = *call.args, *call.kwargs.values()
+    solver = call.kwargs.get("solver", solver)
+    exact = isinstance(solver, TNorm) or solver in ("exact", "product", "godel", "lukasiewicz")
+    law = next((x for x in given if isinstance(x, Distribution)), None)
+    batch = law.batch_shape[:1] if law and (law.batch_shape or type(law) is Independent) else None
+    plain = all(
+        isinstance(x, Distribution | Tensor | TNorm | int | float | str | None) for x in given
+    )
+    shared = getattr(owner, "constraint", owner).shared or call.kwargs.get("index") is not None
+    stacks = plain and not shared and (exact or solver == "sample")
+    return replace(call, batch=batch if stacks else None, random=not exact).lift()
+
+
 class Constraint:
     """A rule C over a network's outputs. `constraint` and `read` make one.
 
@@ -44,6 +60,7 @@ class Constraint:
     Calling the constraint itself runs the predicate on one example, so rules can use each other.
     """
 
+    @untraced
     def __init__(
         self,
         predicate: Callable[..., Any],
@@ -98,6 +115,7 @@ class Constraint:
         name = getattr(self, "__name__", type(self.predicate).__name__)
         return f"Constraint({name}({', '.join(self._parameters.signature.parameters)}))"
 
+    @eager_with(by_row)
     def log_prob(
         self,
         /,
@@ -127,6 +145,7 @@ class Constraint:
         """
         return self._queries(args, kwargs, mask, index, chosen(solver)).log_prob()
 
+    @eager_with(functools.partial(by_row, solver="sample"))
     def estimate(
         self,
         /,
@@ -139,6 +158,7 @@ class Constraint:
         """log P(C) by sampling, and its standard error. `solver=Sample(draws)` sets the effort."""
         return self._queries(args, kwargs, mask, index, offering("estimate", solver)).estimate()
 
+    @eager_with(by_row)
     def condition(
         self,
         /,
@@ -163,6 +183,7 @@ class Constraint:
             kwargs["solver"], solver = solver, "exact"
         return self._queries(args, kwargs, mask, index, offering("condition", solver)).condition()
 
+    @eager
     def check(
         self,
         /,
@@ -187,6 +208,7 @@ class Constraint:
         """
         return self._each_row(self._holds, args, kwargs, mask, index, batch_dims).bool()
 
+    @untraced
     def why(
         self,
         /,
@@ -234,6 +256,7 @@ class Constraint:
             return check_rows(holds, tensors, layout, mask)
         return check_flat(holds, tensors, layout, index)
 
+    @eager
     def summary(
         self, /, *args: Any, mask: Mask = None, index: Tensor | None = None, **kwargs: Any
     ) -> str:
@@ -296,6 +319,7 @@ def constraint(
 def constraint(
     *, shared: Names = (), specialize: Names = (), budget: Budget | None = None
 ) -> Callable[[Callable[..., Any]], Constraint]: ...
+@untraced
 def constraint(predicate: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a `Constraint` of a predicate over one example. Use it as a decorator or call it.
 

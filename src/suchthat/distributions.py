@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,12 +12,16 @@ from torch.distributions import Bernoulli, Distribution, constraints
 from .count.bags import Bags, as_bits, check_mask
 from .count.law import log_law
 from .count.plan import CountPlan
+from .discrete.argument import Discrete
 from .discrete.posterior import Posterior
+from .plan import Array
 from .polytope.spline import Spline
+from .transforms import eager_queries, eager_with
 
 __all__ = ["PoissonBinomial", "Spline"]
 
 
+@eager_queries
 class PoissonBinomial(Distribution):
     """The number of ones among `n` independent bits, exact in both far tails.
 
@@ -33,6 +38,7 @@ class PoissonBinomial(Distribution):
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+    stacks = True
 
     def __init__(
         self,
@@ -45,11 +51,24 @@ class PoissonBinomial(Distribution):
         if (probs is None) == (logits is None):
             raise ValueError("PoissonBinomial takes either probs or logits, and not both.")
         self._name = "logits" if probs is None else "probs"
-        self._bits = as_bits(self._name, Bernoulli(probs, logits, validate_args=False))
-        self._mask = None if mask is None else check_mask(mask, self._bits.parameter.shape)
-        self._bags = Bags(self._name, self._bits, mask)
-        self._present = self._bags.pieces[0].present
-        super().__init__(self._bags.shape, validate_args=validate_args)
+        self._bernoulli = Bernoulli(probs, logits, validate_args=False)
+        bits = self._bits
+        self._mask = None if mask is None else check_mask(mask, bits.parameter.shape)
+        super().__init__(bits.batch_shape, validate_args=validate_args)
+        self._refuse_invalid()
+
+    @eager_with(lambda call: replace(call, batch=call.args[0].batch_shape).lift())
+    def _refuse_invalid(self) -> None:
+        Bags(self._name, self._bits, self._mask)
+
+    @property
+    def _bits(self) -> Discrete:
+        return as_bits(self._name, self._bernoulli)
+
+    @property
+    def _present(self) -> Array | None:
+        rows = self.batch_shape.numel(), self._bernoulli.batch_shape[-1]
+        return None if self._mask is None else self._mask.cpu().numpy().reshape(rows)
 
     def __repr__(self) -> str:
         return f"PoissonBinomial({self._name}: {self._bits.parameter.shape})"

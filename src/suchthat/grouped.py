@@ -12,6 +12,7 @@ from .discrete.conditioned import TopK
 from .errors import UnsatisfiableError, refuse_impossible
 from .queries import Queries
 from .sampling.estimation import Estimate
+from .transforms import eager, eager_queries
 from .values import Solutions, pack, unpack
 
 __all__ = ["Grouped", "GroupedQueries"]
@@ -50,6 +51,7 @@ def _by_entry(name: str) -> Any:
     return property(lambda self: self._join([getattr(part, name) for part in self._parts], 0))
 
 
+@eager_queries
 class Grouped(Distribution):
     """A conditioned distribution over flat values, for a query with `index=`.
 
@@ -142,6 +144,7 @@ class Grouped(Distribution):
 
 
 @register_kl(Grouped, Distribution)
+@eager
 def _kl_grouped(p: Grouped, q: Distribution) -> Tensor:
     flat = p._flat
     if isinstance(q, Grouped):

@@ -6,6 +6,7 @@ each instance's bag. `reduction` is `"mean"` or `"sum"` over the bags, or `"none
 """
 
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from .batches.groups import Groups
 from .batches.ragged import assign_masks, spread
-from .count.bags import Bags, Instances, as_bits, check_mask
+from .count.bags import Bags, Instances, as_bits, check_mask, stackable
 from .count.law import kl_from_binomial
 from .count.shares import counts_within, outside_unit_interval
 from .discrete.argument import Discrete, declared_batch_dims
@@ -24,6 +25,7 @@ from .errors import name_rows, positions
 from .plan import Array
 from .queries import DiscreteQueries
 from .semantic_loss import Reduction, check_reduction
+from .transforms import Lifting, eager, eager_with
 from .values import base_of
 
 __all__ = [
@@ -36,6 +38,17 @@ __all__ = [
 Shares = Tensor | float
 
 
+def _reduced_outside(call: Lifting, batch: Any) -> Tensor:
+    """Under `torch.func` the reduction comes last, so that `vmap` can stack its examples."""
+    each = replace(call, kwargs=call.kwargs | {"reduction": "none"}, batch=batch).lift()
+    return _reduce(each, call.kwargs.get("reduction", "mean"))
+
+
+def _by_bag(call: Lifting) -> Tensor:
+    return _reduced_outside(call, stackable(call.args[0], call.kwargs) if call.args else None)
+
+
+@eager_with(_by_bag)
 def label_proportion_loss(
     instances: Instances,
     proportions: Shares | tuple[Shares, Shares],
@@ -90,6 +103,7 @@ def label_proportion_loss(
     return _count_loss(bags, low, high, reduction)
 
 
+@eager_with(_by_bag)
 def multiple_instance_loss(
     instances: Instances,
     labels: Tensor,
@@ -118,6 +132,7 @@ def multiple_instance_loss(
     return _reduce(torch.lerp(losses[0], losses[1], weight), reduction)
 
 
+@eager
 def positive_unlabeled_loss(
     positives: Instances,
     unlabeled: Instances,
@@ -173,6 +188,13 @@ def _cross_entropy(positives: Instances) -> Tensor:
     return _count_loss(labelled, labelled.sizes, labelled.sizes, "mean")
 
 
+def _by_row(call: Lifting) -> Tensor:
+    given, *options = *call.args, *call.kwargs.values()
+    plain = not any(isinstance(x, Tensor) for x in options)
+    return _reduced_outside(call, (plain and getattr(given, "batch_shape", ())[:1]) or None)
+
+
+@eager_with(_by_row)
 def entropy_loss(
     distribution: Distribution,
     *,

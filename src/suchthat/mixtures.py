@@ -15,6 +15,7 @@ from .discrete.components import ConditionedComponents
 from .discrete.conditioned import TopK, check_k
 from .errors import TooComplexError, refuse_impossible
 from .queries import DiscreteQueries, Queries
+from .transforms import eager_queries
 from .values import Solutions, Values, leading_shape, log_sum, pack, unpack
 
 __all__ = ["ConditionedMixture", "MixtureQueries"]
@@ -62,6 +63,7 @@ class MixtureQueries:
         return ConditionedMixture(parts, joint.log_softmax(-1), self.events, dtype, self.budget)
 
 
+@eager_queries
 class ConditionedMixture(Distribution):
     """p(y | C) = Σ wₖ pₖ(y | C), where each weight has been scaled by its component's P(C).
 

@@ -1,6 +1,8 @@
 """Layers whose outputs satisfy a constraint."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ from torch import Tensor, nn
 from torch.distributions import Independent
 
 from . import constraints
-from .count.bags import Bags, as_bits
+from .count.bags import Bags, as_bits, stackable
 from .discrete.conditioned import Conditioned
 from .plan import Array
 from .polytope.spline import MAX_KNOTS, Spline, read_bounds
+from .transforms import Lifting, eager_with
 from .values import non_negative
 
 __all__ = ["PAL", "KSubset"]
@@ -71,7 +74,9 @@ class PAL(nn.Module):
 
     def spline(self, features: Tensor) -> Spline:
         """The density without the constraint, for `[*batch, in_features]`."""
-        values, slopes, logits = self.linear(features).split(self._sizes, -1)
+        linear = self.linear  # under autocast, its output's type would leave points three digits
+        outputs = linear(features).to(linear.weight.dtype)
+        values, slopes, logits = outputs.split(self._sizes, -1)
         values, slopes = (x.unflatten(-1, self._shape) for x in (values, _SLOPE_SCALE * slopes))
         return Spline(values, slopes, logits, self.bounds)
 
@@ -79,6 +84,13 @@ class PAL(nn.Module):
         """The conditioned density, with batch shape `[*batch]`. `options` go to `condition`."""
         spline = Independent(self.spline(features), 0, validate_args=False)
         return self.constraint.condition(spline, *observed, **options)
+
+
+def _by_row(call: Lifting, samples: bool = False) -> Any:
+    layer, *given = call.args
+    plain = given and isinstance(given[0], Tensor) and not isinstance(layer.k, Tensor)
+    batch = stackable(given[0], call.kwargs) if plain else None
+    return replace(call, batch=batch, random=samples and layer.training).lift()
 
 
 class KSubset(nn.Module):
@@ -111,6 +123,7 @@ class KSubset(nn.Module):
     def extra_repr(self) -> str:
         return f"k={self.k}"
 
+    @eager_with(partial(_by_row, samples=True))
     def forward(
         self,
         logits: Tensor,
@@ -123,6 +136,7 @@ class KSubset(nn.Module):
         subsets = _subsets(bags, counts)
         return bags.join_bits(q.rsample() if self.training else q.mode for q in subsets)
 
+    @eager_with(_by_row)
     def distribution(
         self, logits: Tensor, k: int | Tensor | None = None, *, mask: Tensor | None = None
     ) -> Conditioned:
@@ -132,6 +146,7 @@ class KSubset(nn.Module):
         posterior.freeze()
         return Conditioned(posterior)
 
+    @eager_with(_by_row)
     def kl_to_uniform(
         self,
         logits: Tensor,

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from .batches.ragged import Mask
-from .constraints import Constraint, constraint
+from .constraints import Constraint, by_row, constraint
 from .errors import refuse_impossible
-from .queries import DiscreteQueries
+from .queries import DiscreteQueries, Queries
 from .solvers import Choice, TNorm, chosen
+from .transforms import Lifting, eager_with
 
 __all__ = ["ConstraintLoss", "constraint_loss"]
 
@@ -21,6 +23,12 @@ Reduction = Literal["mean", "sum", "none"]
 def check_reduction(reduction: str) -> None:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+
+
+def _reduced_outside(call: Lifting) -> Tensor:
+    """Under `torch.func` the reduction comes last, so that `vmap` can stack its examples."""
+    loss = call.args[0]
+    return loss._reduce(by_row(replace(call, function=ConstraintLoss._each), loss.solver))
 
 
 class ConstraintLoss(nn.Module):
@@ -42,6 +50,7 @@ class ConstraintLoss(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.constraint!r}, solver={self.solver!r}, reduction={self.reduction!r}"
 
+    @eager_with(_reduced_outside)
     def forward(
         self, /, *args: Any, mask: Mask = None, index: Tensor | None = None, **kwargs: Any
     ) -> Tensor:
@@ -50,10 +59,21 @@ class ConstraintLoss(nn.Module):
             total = queries.total(mean=self.reduction == "mean")
             if total is not None:
                 return total
+        return self._reduce(self._checked(queries))
+
+    def _each(
+        self, /, *args: Any, mask: Mask = None, index: Tensor | None = None, **kwargs: Any
+    ) -> Tensor:
+        return self._checked(self.constraint._queries(args, kwargs, mask, index, self._solver))
+
+    def _checked(self, queries: Queries) -> Tensor:
         log_prob = queries.log_prob()
         if not self.skip_impossible:
             remedy = "Correct the data, or use constraint_loss(..., skip_impossible=True)."
             refuse_impossible(log_prob, remedy)
+        return log_prob
+
+    def _reduce(self, log_prob: Tensor) -> Tensor:
         possible = log_prob > -math.inf
         losses = torch.where(possible, -log_prob, 0.0)
         if self.reduction == "none":

@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 
 from ..origins import is_library
+from ..transforms import refuse_captured
 
 __all__ = ["Fingerprint", "fingerprint"]
 
@@ -91,6 +92,7 @@ class _Walker(pickle.Pickler):
                 self.definitions.append(value)
             return (self._numbers[key],)
         if isinstance(value, Tensor):
+            refuse_captured(value)
             data = value.detach().to_dense().cpu().resolve_conj().contiguous().reshape(-1)
             return (
                 str(value.dtype),

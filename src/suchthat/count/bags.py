@@ -1,7 +1,7 @@
 """Bags of bits as layers and losses receive them: padded, or flat with an index."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..plan import Array
 from ..variables import variables
 from .plan import CountPlan
 
-__all__ = ["Bags", "Instances", "Piece", "as_bits", "check_mask"]
+__all__ = ["Bags", "Instances", "Piece", "as_bits", "check_mask", "stackable"]
 
 Instances = Tensor | Distribution
 
@@ -41,6 +41,13 @@ def as_bits(name: str, instances: Instances, bag_dims: int = 1) -> Discrete:
 def _bits(parameter: Tensor, is_probs: bool, batch_dims: int) -> Discrete:
     layout = variables(tuple(parameter.shape[batch_dims:]), 2, False, True, None)
     return Discrete(parameter, is_probs, True, parameter.shape[:batch_dims], layout)
+
+
+def stackable(instances: Any, options: Mapping[str, Any]) -> torch.Size | None:
+    """The shape of a call's bags, if `vmap` may stack its examples as more bags."""
+    bits, mask = as_bits("instances", instances), options.get("mask")
+    whole = mask is None or getattr(mask, "shape", None) == bits.parameter.shape
+    return bits.batch_shape if whole and options.get("index") is None else None
 
 
 def check_mask(mask: Tensor, shape: Sequence[int]) -> Tensor:

@@ -11,17 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import Function
-from torch.autograd.function import once_differentiable
 
 from ..discrete.argument import Discrete
 from ..native.routines import jit, kernel
 from ..native.threads import share
 from ..plan import Array
+from ..transforms import final, untraced
 
 __all__ = ["kl_from_binomial", "log_law"]
 
 _NEGLIGIBLE = 45.0  # nats below a sum's largest term
 _NEARLY_ZERO = 1e-300
+_ONE_DERIVATIVE = (
+    "The whole law of a count has one derivative, and so have its entropy and "
+    "match='distribution'. PoissonBinomial.log_prob and match='count' have two."
+)
 
 
 def log_law(bits: Discrete, present: Array | None) -> Tensor:
@@ -50,12 +54,28 @@ class _LogLaw(Function):
         return torch.from_numpy(law)
 
     @staticmethod
-    @once_differentiable
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> Tensor:
         (pairs,) = ctx.saved_tensors
-        gradient = np.zeros(pairs.shape)
-        _run(_backward, pairs, np.ascontiguousarray(upstream.numpy()), gradient)
-        return torch.from_numpy(gradient)
+        return _Slopes.apply(final(pairs, pairs, message=_ONE_DERIVATIVE), upstream, False)
+
+
+class _Slopes(Function):
+    """The law's Jacobian times a vector: the pairs' tangent if `forwards`, or else its gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, pairs: Tensor, vector: Tensor, forwards: bool) -> Tensor:
+        ctx.forwards = forwards
+        ctx.save_for_backward(pairs)
+        out = np.zeros((len(pairs), pairs.shape[1] + 1) if forwards else pairs.shape)
+        _run(_tangent if forwards else _backward, pairs, np.ascontiguousarray(vector.numpy()), out)
+        return torch.from_numpy(out)
+
+    @staticmethod
+    @untraced
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
+        (pairs,) = ctx.saved_tensors
+        return torch.zeros_like(pairs), _Slopes.apply(pairs, upstream, not ctx.forwards), None
 
 
 def kl_from_binomial(bits: Discrete, present: Array | None, shares: Array) -> Tensor:
@@ -80,12 +100,16 @@ class _Divergence(Function):
         share(_divergence, (), arrays, (), _cost(plain.shape[1]))
         dtype = logits.numpy().dtype
         ctx.gradient = torch.from_numpy(gradient.astype(dtype))
+        ctx.save_for_backward(logits)
         return torch.from_numpy(divergence.astype(dtype))
 
     @staticmethod
-    @once_differentiable
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        return upstream.unsqueeze(1) * ctx.gradient, None, None
+        gradient = ctx.gradient
+        if torch.is_grad_enabled():
+            gradient = final(gradient, *ctx.saved_tensors, message=_ONE_DERIVATIVE)
+        return upstream.unsqueeze(1) * gradient, None, None
 
 
 def _cost(size: int) -> int:
@@ -110,6 +134,25 @@ def _backward(pairs: Array, upstream: Array, out: Array) -> None:
     for row in range(len(pairs)):
         free, forced, nodes = _grow(pairs[row])
         _pull_back(free, nodes, upstream[row, forced:], out[row])
+
+
+@kernel
+def _tangent(pairs: Array, vector: Array, out: Array) -> None:
+    for row in range(len(pairs)):
+        free, forced, nodes = _grow(pairs[row])
+        slopes = [np.zeros(len(node)) for node in nodes]
+        for leaf, bit in enumerate(free):
+            slopes[leaf][0], slopes[leaf][1] = vector[row, bit, 0], vector[row, bit, 1]
+        for pair in range(len(free) - 1):
+            left, right, parent = nodes[2 * pair], nodes[2 * pair + 1], nodes[len(free) + pair]
+            of_left, of_right, peak = slopes[2 * pair], slopes[2 * pair + 1], 0
+            for count in range(len(parent)):
+                first, peak, last = _band(left, right, count, peak)
+                for i in range(first, last + 1):
+                    part = _share(left[i] + right[count - i], parent[count])
+                    slopes[len(free) + pair][count] += part * (of_left[i] + of_right[count - i])
+        for count in range(len(nodes[-1])):
+            out[row, forced + count] = slopes[-1][count]
 
 
 @kernel

@@ -1,7 +1,7 @@
 """A plan's queries as differentiable functions of CPU logits, `[rows, columns]`."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +9,12 @@ from torch import Tensor
 from torch.autograd import Function
 
 from ..plan import Array, Plan
+from ..transforms import final, untraced
+
+_NO_MORE = (
+    "log_prob has two derivatives, and marginals, entropy, KL and rsample have one. "
+    "For one more, take a finite difference of the last in float64."
+)
 
 
 def _like(array: Array, logits: Tensor) -> Tensor:
@@ -35,6 +41,7 @@ class LogProb(Function):
         return _like(result, logits)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
         # The forward pass's gradient serves once, scaled in place, if it needs no graph.
         gradient, ctx.gradient = ctx.gradient, None
@@ -67,9 +74,11 @@ class Marginals(Function):
         return _like(plan.sweep(logits.numpy(), True, relative)[1], logits)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         (logits,) = ctx.saved_tensors
-        return _Covariance.apply(_Last.apply(logits), upstream, ctx.plan, ctx.relative), None, None
+        logits = final(logits, logits, message=_NO_MORE)
+        return _Covariance.apply(logits, upstream, ctx.plan, ctx.relative), None, None
 
 
 class Zero(Marginals):
@@ -90,22 +99,8 @@ class _Covariance(Function):
         return _like(plan.covariance(logits.numpy(), vector.numpy(), relative), logits)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
         (logits,) = ctx.saved_tensors
         product = _Covariance.apply(logits, upstream, ctx.plan, ctx.relative)  # it is symmetric
         return torch.zeros_like(logits), product, None, None
-
-
-class _Last(Function):
-    """The identity. It raises if autograd really needs the covariance's own derivative."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor) -> Tensor:
-        return logits.view_as(logits)
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> NoReturn:
-        raise NotImplementedError(
-            "log_prob has two derivatives, and marginals, entropy, KL and rsample have one. "
-            "For one more, take a finite difference of the last in float64."
-        )

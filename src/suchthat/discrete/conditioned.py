@@ -18,6 +18,7 @@ from torch.distributions import (
     register_kl,
 )
 
+from ..transforms import eager, eager_queries
 from ..values import Solutions, Values, leading_shape, non_negative, pack, unpack
 from .argument import Discrete
 from .posterior import Posterior
@@ -37,6 +38,7 @@ def check_k(k: int) -> None:
         raise ValueError(f"topk needs a whole number k of at least 1, but got {k!r}.")
 
 
+@eager_queries
 class Conditioned(Distribution):
     """p(y | C) = p(y) / P(C) where C holds, and zero elsewhere. `Constraint.condition` makes it.
 
@@ -296,6 +298,7 @@ def _common_batch(p: Conditioned, shape: Sequence[int]) -> Conditioned:
 
 
 @register_kl(Conditioned, Conditioned)
+@eager
 def _kl_conditioned(p: Conditioned, q: Conditioned) -> Tensor:
     p, q = _common_batch(p, q.batch_shape), _common_batch(q, p.batch_shape)
     if p._counts == q._counts and not p._posterior.plan.same_as(q._posterior.plan):
@@ -311,6 +314,7 @@ def _kl_conditioned(p: Conditioned, q: Conditioned) -> Tensor:
 @register_kl(Conditioned, Categorical)
 @register_kl(Conditioned, OneHotCategorical)
 @register_kl(Conditioned, Independent)
+@eager
 def _kl_unconstrained(p: Conditioned, q: Distribution) -> Tensor:
     other, own = Discrete.of("q", q, 0), p._arguments[0]
     try:

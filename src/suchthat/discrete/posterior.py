@@ -11,6 +11,7 @@ from torch.autograd import Function
 
 from ..errors import name_rows, positions
 from ..plan import Array, Plan
+from ..transforms import untraced
 from .argument import Discrete
 from .autograd import LogProb, Marginals, Zero
 
@@ -139,15 +140,17 @@ class _AtCertainty(Function):
         return probs.new_zeros(shape)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         certain, logits, plan, query = ctx.saved
         possible = torch.from_numpy(plan.sweep(logits.numpy(), derivative=False)[0] > -np.inf)
         certain = certain & possible[:, None]
+        graph = torch.is_grad_enabled()
         with torch.enable_grad():
             near = torch.where(
                 certain, logits.sign() * -math.log(_NEARLY_ZERO), logits
             ).requires_grad_()
-            (gradient,) = torch.autograd.grad(query(near), near, upstream.detach())
+            (gradient,) = torch.autograd.grad(query(near), near, upstream, create_graph=graph)
         largest = torch.finfo(torch.float32).max
         return (
             (gradient * certain / _NEARLY_ZERO).clamp(-largest, largest),

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, Normal, constraints, register_kl
 
+from ..transforms import eager, eager_queries
 from ..values import Solutions, Values, leading_shape, non_negative, pack, unpack
 from .argument import Real
 from .factor import safe_sqrt
@@ -16,6 +17,7 @@ from .product import Product
 __all__ = ["ConditionedGaussian"]
 
 
+@eager_queries
 class ConditionedGaussian(Distribution):
     """A Gaussian given linear equalities Az = k and bounds. `Constraint.condition` makes it.
 
@@ -126,6 +128,7 @@ class ConditionedGaussian(Distribution):
 
 
 @register_kl(ConditionedGaussian, ConditionedGaussian)
+@eager
 def _kl_conditioned(p: ConditionedGaussian, q: ConditionedGaussian) -> Tensor:
     shape = np.broadcast_shapes(p.batch_shape, q.batch_shape)
     p, q = p.expand(shape), q.expand(shape)
@@ -140,6 +143,7 @@ def _kl_conditioned(p: ConditionedGaussian, q: ConditionedGaussian) -> Tensor:
 
 @register_kl(ConditionedGaussian, Normal)
 @register_kl(ConditionedGaussian, Independent)
+@eager
 def _kl_unconstrained(p: ConditionedGaussian, q: Distribution) -> Tensor:
     product = p._product
     if len(product.random) > 1 or any(any(part.system.equations) for part in product.parts):

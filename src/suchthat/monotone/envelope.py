@@ -1,14 +1,22 @@
 """The monotone envelope of a network, as a module."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from ..budget import Budget
+from ..transforms import Lifting, eager_with
 from .extremes import extremes
 from .gradient import attach
 from .problem import Bounds, Directions, Side, sign_of, state
 from .reading import read
 from .standin import Refusal, StandIn
+
+
+def _by_row(call: Lifting) -> Tensor:
+    _, x = *call.args, *call.kwargs.values()
+    return replace(call, batch=x.shape[:-1] if isinstance(x, Tensor) else None).lift()
 
 
 class Envelope(nn.Module):
@@ -59,6 +67,7 @@ class Envelope(nn.Module):
     def bounds(self) -> tuple[Tensor, Tensor]:
         return torch.tensor(self._problem.low), torch.tensor(self._problem.high)
 
+    @eager_with(_by_row)
     def forward(self, x: Tensor) -> Tensor:
         """From `[..., features]` to the shape that the model gives, in the type of `x`."""
         if isinstance(x, StandIn):

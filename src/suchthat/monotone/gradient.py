@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from ..plan import Array
+from ..transforms import final, untraced
 from .network import Layer, Network
 from .problem import Problem
 
 _ON_A_KINK = 1e-10  # a weighted sum this small beside its terms
+_ONE_DERIVATIVE = "An envelope has one derivative. For a second, take a finite difference."
 
 
 def attach(
@@ -35,7 +36,7 @@ class _Score(torch.autograd.Function):
         return torch.from_numpy(scores)
 
     @staticmethod
-    @once_differentiable
+    @untraced
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         problem, points = ctx.problem, torch.from_numpy(ctx.points)
         rows, *tensors = ctx.saved_tensors
@@ -55,14 +56,18 @@ class _Score(torch.autograd.Function):
         with torch.enable_grad():
             sums = network.sums(leaves[0])
             everything = torch.cat(sums, 1)
-        multipliers = _multipliers(network, points, sums, s, inside)
+        with torch.no_grad():
+            multipliers = _multipliers(network, points, sums, s, inside)
+        if graph := torch.is_grad_enabled():
+            multipliers = final(multipliers, rows, *tensors, message=_ONE_DERIVATIVE)
         of_points, *grads = torch.autograd.grad(
-            everything, leaves, multipliers * grad[:, None], allow_unused=True
+            everything, leaves, multipliers * grad[:, None], create_graph=graph, allow_unused=True
         )
         # A monotone feature counts only where the optimum follows it, and never the wrong way.
         rising = grad[:, None] * torch.from_numpy(problem.directions[s]) * network.sign
-        of_points[:, s] *= follows & (of_points[:, s] * rising > 0)
-        return None, None, None, None, of_points, *grads
+        counts = torch.ones_like(points, dtype=torch.bool)
+        counts[:, s] = follows & (of_points[:, s] * rising > 0)
+        return None, None, None, None, of_points * counts, *grads
 
 
 def _multipliers(

@@ -15,6 +15,7 @@ from ..batches.ragged import Group
 from ..discrete.argument import Discrete
 from ..errors import TooComplexError, UnsupportedError, name_rows, positions, refuse_impossible
 from ..gaussian.factor import safe_sqrt
+from ..transforms import eager_queries
 from ..values import Solutions, Values, leading_shape, non_negative, pack, unpack
 from . import drawing
 from .argument import Boxed, OnBox
@@ -111,6 +112,7 @@ class Parts:
         return ConditionedRegion(self, self.batch_shape)
 
 
+@eager_queries
 class ConditionedRegion(OnBox):
     """A `Uniform` or a `Spline` inside a region, with any discrete arguments that shape it.
 

@@ -14,6 +14,7 @@ from ..native.lanes import fill, load, load_column, multiply_add, store, store_c
 from ..native.routines import allocate, jit, kernel
 from ..native.threads import share
 from ..plan import Array
+from ..transforms import untraced
 
 RUN = 7  # entries of the last vector that stay in registers: one cell of a squared cubic
 
@@ -81,6 +82,7 @@ class _Value(torch.autograd.Function):
         return (vectors[:, :first] * gradient[:, :first]).sum(1)
 
     @staticmethod
+    @untraced
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None]:
         vectors, gradient = context.saved_tensors
         if torch.is_grad_enabled():
@@ -98,6 +100,7 @@ class _Gradient(torch.autograd.Function):
         return torch.from_numpy(out)
 
     @staticmethod
+    @untraced
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None]:
         (vectors,), form = context.saved_tensors, context.form
         owners = torch.from_numpy(np.repeat(np.arange(len(form.ends) - 1), np.diff(form.ends)))

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..plan import Array
 from ..regions.polynomials import Monomial
+from ..transforms import untraced
 
 Factors = Sequence[Tensor]
 
@@ -70,6 +71,7 @@ class _Product(torch.autograd.Function):
         return product
 
     @staticmethod
+    @untraced
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         a, b = context.saved_tensors
         if context.square:

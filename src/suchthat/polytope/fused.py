@@ -16,6 +16,7 @@ from ..native.lanes import fill, if_equal, larger, load, load_column, store, sto
 from ..native.routines import allocate, jit, kernel
 from ..native.threads import share
 from ..plan import Array
+from ..transforms import untraced
 from .contraction import RUN, Form, find_gradient
 
 _TINY = 1e-20  # a mass beside which float32's underflow might matter
@@ -39,6 +40,7 @@ class _Fused(torch.autograd.Function):
         return torch.from_numpy(result)
 
     @staticmethod
+    @untraced
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         if not torch.is_grad_enabled():
             return torch.from_numpy(context.pull(upstream.contiguous().numpy())), None, None

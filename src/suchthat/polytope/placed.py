@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..plan import Array
+from ..transforms import differentiable_once, untraced
 from . import fused
 from .density import Density, squares
 from .factors import Factors
@@ -16,6 +17,10 @@ from .sections import Section
 from .shapes import Shape, Shapes
 
 _STEP = 2**-17  # of a central difference, as a share of the box, and the change that it aims for
+_ONCE = (
+    "A region that moves with bounds or observed values has one derivative only. Detach them, or "
+    "leave out create_graph=True."
+)
 
 Measure = Callable[[Any, Sequence[Tensor]], Tensor]  # takes a shape, and the tensors of its rows
 
@@ -61,7 +66,8 @@ class Placed:
 
         result = at(self.settings) if tree else self.shapes.apply(function, tensors)
         if self._moves.any() and torch.is_grad_enabled():
-            return result + _Moved.apply(self._numbers[:, self._columns], result.detach(), at, self)
+            moved = _Moved.apply(self._numbers[:, self._columns], result.detach(), at, self)
+            return differentiable_once(result + moved, _ONCE)
         return result
 
     def log_mass(self) -> Tensor:
@@ -113,18 +119,18 @@ class _Moved(torch.autograd.Function):
         return torch.zeros_like(result)
 
     @staticmethod
+    @untraced
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise NotImplementedError(
-                "Bounds and observed values that shape a region have one derivative only. Detach "
-                "them, or leave out create_graph=True."
-            )
         settings, at, placed = context.saved
-        gradient = np.zeros_like(settings)
-        for column in np.flatnonzero(placed.steps.any(0)).tolist():
-            before, after = _around(settings, placed.steps, column)
-            change = (at(after) - at(before)).nan_to_num(0, 0, 0) * upstream
-            total = change.movedim(-2, 0).flatten(1).sum(1).cpu().numpy()
-            own = placed.steps[:, column] > 0
-            gradient[own, column] = total[own] / (after[own, column] - before[own, column])
-        return torch.from_numpy(gradient), None, None, None
+        gradient = torch.zeros(settings.shape, dtype=torch.float64, device="cpu")
+        with torch.no_grad():
+            steps = placed.steps
+        for column in np.flatnonzero(steps.any(0)).tolist():
+            before, after = _around(settings, steps, column)
+            with torch.no_grad():
+                change = (at(after) - at(before)).nan_to_num(0, 0, 0)
+            total = (change * upstream).movedim(-2, 0).flatten(1).sum(1).cpu()
+            own = np.flatnonzero(steps[:, column] > 0)
+            width = torch.from_numpy(after[own, column] - before[own, column])
+            gradient[own, column] = total[own] / width
+        return gradient, None, None, None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +53,9 @@ class Region:
                 section(transform(case, images), len(coordinates), budget) for case in cases
             ]
             self.blocks.append(Block(coordinates, columns, sections))
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Region, (self._groups, self.budget)
 
     @staticmethod
     def of(logic: Logic, dims: int, budget: Budget) -> "Region":
@@ -110,6 +113,11 @@ class Condition:
         return Condition(
             self.region.joined(other.region, self.parameters.shape[1]),
             torch.cat([self.parameters[rows], other.parameters], 1),
-            holds=lambda own, values: self.holds(rows[own], values) & other.holds(own, values),
+            holds=partial(self._both_hold, other, rows),
             epsilon=max(self.epsilon, other.epsilon),
         )
+
+    def _both_hold(
+        self, other: "Condition", rows: Tensor, own: Tensor, values: Sequence[Tensor]
+    ) -> Tensor:
+        return self.holds(rows[own], values) & other.holds(own, values)

@@ -51,6 +51,9 @@ class Section:
         self.parents = None if is_curved(logic) else forest(logic, dims)
         self._shape = lru_cache(_REMEMBERED)(self._build)
 
+    def __reduce__(self) -> Any:
+        return Section, (self.logic, self.dims, self._budget)
+
     @cached_property
     def membership(self) -> Membership:
         return Membership(self.logic)

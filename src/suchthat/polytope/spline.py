@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ..batches.ragged import group_rows
+from ..transforms import eager_queries
 from .argument import Boxed, OnBox
 from .conditioned import ConditionedRegion, Parts, refuse_invalid
 from .posterior import Posterior
@@ -46,6 +47,7 @@ def read_bounds(bounds: Any) -> Bounds:
     return Bounds(low, high)
 
 
+@eager_queries
 class Spline(OnBox):
     """p(y) ∝ Σₘ softmax(logits)ₘ Πᵢ fₘᵢ(yᵢ)² on a box, where each f is a cubic Hermite spline.
 
@@ -66,7 +68,7 @@ class Spline(OnBox):
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
-    has_rsample = True
+    has_rsample = stacks = True
 
     def __init__(self, values: Tensor, slopes: Tensor, logits: Tensor, bounds: Any) -> None:
         shape, (low, high) = values.shape, read_bounds(bounds)

@@ -7,16 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..transforms import differentiable_once, probe
 from .factors import beside
 from .posterior import Posterior
+
+_ONCE = "In a region, rsample() has one derivative. log_prob, mean and variance have more."
 
 
 def shifts(posterior: Posterior, points: Tensor) -> Tensor:
     """For `[samples, rows, dims]` points."""
     sections = (section for block in posterior.blocks for section in block.sections)
     if posterior.condition.plan is None and all(section.convex_tree for section in sections):
-        return _at_fixed_quantiles(posterior, points)
-    return _with_moments(posterior, points)
+        return differentiable_once(_at_fixed_quantiles(posterior, points), _ONCE)
+    return differentiable_once(_with_moments(posterior, points), _ONCE)
 
 
 def _at_fixed_quantiles(posterior: Posterior, points: Tensor) -> Tensor:
@@ -25,7 +28,7 @@ def _at_fixed_quantiles(posterior: Posterior, points: Tensor) -> Tensor:
     def conditionals(tree: Any, tensors: Any) -> Tensor:
         return tree.conditionals(tensors[1:], tensors[0])
 
-    points, found = points.detach().requires_grad_(), []
+    points, found = probe(points), []
     for block, (placed,) in zip(posterior.blocks, posterior.placed, strict=True):
         if block.coordinates:
             own = torch.stack([points[..., i, None] for i in block.coordinates])

@@ -18,6 +18,7 @@ from ..plan import Array
 from ..regions.logic import Logic, all_of, parts_of, transform, variables
 from ..regions.polynomials import ONE, ZERO, Monomial, Rational, affine
 from ..regions.sweep import trapezoids
+from ..transforms import probe
 from ..values import safe_log
 from .edges import Edge
 from .factors import Factors, beside, binomials, coordinate, multiply
@@ -139,9 +140,7 @@ class Tree(Shape):
         """E[x] and E[x²]: the log-mass's slopes in a and b, with each factor times 1 + ax + bx²."""
         differentiable = torch.is_grad_enabled() and any(x.requires_grad for x in factors)
         with torch.inference_mode(False), torch.enable_grad():
-            probes = (
-                torch.zeros(len(factors), 2, *factors[0].shape[2:]).to(factors[0]).requires_grad_()
-            )
+            probes = probe(factors[0].new_zeros(len(factors), 2, *factors[0].shape[2:]))
             tilted = []
             for factor, (a, b) in zip(factors, probes, strict=True):
                 x = coordinate(factor)

@@ -12,6 +12,7 @@ from torch.nn.functional import one_hot
 
 from ..batches.ragged import spread
 from ..errors import TooComplexError, UnsatisfiableError, name_rows, positions
+from ..transforms import eager_queries, final
 from ..values import Solutions, Values, pack, unpack
 from .estimation import Estimation
 
@@ -21,12 +22,18 @@ _LEAST_FOR_REJECTION = math.log(1e-4)  # where splitting is there to take over
 _HOPELESS = 2**20  # draws without a valid one
 _SLOW = 1e-3
 _ROUNDS = 20
+_NO_GRADIENT = (
+    "Moments and entropy from samples have no gradient. Detach them, use solver='exact', or a "
+    "score function: (f(y) * q.log_prob(y)).mean() for y = q.sample((n,))."
+)
 
 
+@eager_queries
 class Sampled(Distribution):
     """p(y | C) from `condition(..., solver="sample")`. Every sample is valid.
 
-    `log_prob` uses the estimate of P(C), and moments are those of samples, with no gradient.
+    `log_prob` uses the estimate of P(C), and moments are those of samples, with no gradient: asking
+    for one raises.
 
     Attributes:
         estimate: log P(C) and its standard error.
@@ -138,7 +145,11 @@ class Sampled(Distribution):
         return unpack(self.sample((self._draws,)), self._query.random)
 
     def _of_samples(self, statistic: Callable[[Tensor], Tensor]) -> Values:
-        return pack(statistic(x.to(self.estimate.log_prob.dtype)) for x in self._samples.values())
+        dtype = self.estimate.log_prob.dtype
+        return pack(self._final(statistic(x.to(dtype))) for x in self._samples.values())
+
+    def _final(self, statistic: Tensor) -> Tensor:
+        return final(statistic, self.estimate.log_prob, message=_NO_GRADIENT)
 
     @property
     def mean(self) -> Values:
@@ -155,7 +166,7 @@ class Sampled(Distribution):
     @property
     def marginals(self) -> Values:
         """Each variable's frequencies, in the shape of the base's `probs`."""
-        return pack(self._frequencies())
+        return pack(map(self._final, self._frequencies()))
 
     def _frequencies(self) -> Iterator[Tensor]:
         for name, x in self._samples.items():
@@ -183,7 +194,8 @@ class Sampled(Distribution):
     def entropy(self) -> Tensor:
         """The mean of -log p(y | C) over samples."""
         with torch.no_grad():
-            return -self.log_prob(pack(self._samples.values())).mean(0)
+            entropy = -self.log_prob(pack(self._samples.values())).mean(0)
+        return self._final(entropy)
 
 
 class _Filling:

@@ -3,14 +3,14 @@
 import math
 from contextlib import suppress
 from functools import reduce
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 from torch.distributions import Distribution
 
 from ..batches.general import dtype_of
+from ..transforms import differentiable_once, final
 from .density import moving_bounds
 from .draws import Draws, draw
 from .query import Query
@@ -21,6 +21,11 @@ __all__ = ["Estimate", "Estimation"]
 _ENOUGH_HITS = 10
 _RARE = 0.005
 _ENTRIES_A_POPULATION = 2**19
+_ONCE = "solver='sample' has one derivative. The exact solver has two."
+_NO_SLOPE = (  # which no score shows
+    "solver='sample' has no gradient for a boundary: an observed value, or an end of a support "
+    "such as a Uniform's. Detach it, or use solver='exact'."
+)
 
 
 class Estimate(NamedTuple):
@@ -87,12 +92,12 @@ class Estimation:
         return hits, scores
 
     def estimate(self) -> Estimate:
-        log_prob = self.log_prob + (self._score - self._score.detach())
+        log_prob = self.log_prob + differentiable_once(self._score - self._score.detach(), _ONCE)
         ends = [end for law in self.query.random.values() for end in moving_bounds(law)]
         if self.query.judge.real:
             ends += [x for x in self.query.observed.values() if x.requires_grad]
         if ends:
-            log_prob = log_prob + _NoGradient.apply(*ends)
+            log_prob = log_prob + final(torch.zeros((), device="cpu"), *ends, message=_NO_SLOPE)
         dtype = reduce(torch.promote_types, map(dtype_of, self.query.random.values()))
         results = (log_prob, self.standard_error)
         return Estimate(*(x.view(self.query.batch_shape).to(self._device, dtype) for x in results))
@@ -107,18 +112,3 @@ def _draw(name: str, distribution: Distribution, count: int) -> Draws:
         f"Argument {name!r} has NaN or an invalid parameter. Look for a diverged network, or leave "
         "padding out with mask=."
     )
-
-
-class _NoGradient(Function):
-    """Zero. It raises if autograd needs the slope in a boundary, which no score shows."""
-
-    @staticmethod
-    def forward(ctx: Any, *ends: Tensor) -> Tensor:
-        return torch.zeros((), device="cpu")
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> NoReturn:
-        raise NotImplementedError(
-            "solver='sample' has no gradient for a boundary: an observed value, or an end of a "
-            "support such as a Uniform's. Detach it, or use solver='exact'."
-        )

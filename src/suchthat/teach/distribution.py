@@ -16,6 +16,7 @@ from ..discrete.autograd import Marginals
 from ..discrete.conditioned import Conditioned, TopK
 from ..discrete.posterior import Posterior
 from ..plan import Plan
+from ..transforms import eager, eager_queries
 from ..values import Solutions, leading_shape, non_negative
 from .columns import blocks, certain
 from .equation import Equation
@@ -44,6 +45,7 @@ class _Known(Marginals):
         return Marginals.backward(ctx, pad(flat, (0, columns - flat.shape[1])))
 
 
+@eager_queries
 class Teacher(Distribution):
     """q(y) ∝ exp((beta log p(y) + f(y)) / alpha), with the queries of `Conditioned`.
 
@@ -156,6 +158,7 @@ def _kl_to_teacher(other: Conditioned, q: Teacher) -> Tensor:
 
 
 @register_kl(Teacher, Distribution)
+@eager
 def _kl_from_teacher(q: Teacher, other: Distribution) -> Tensor:
     other = _unwrapped(other) if isinstance(other, Teacher) else other
     if len(q._kinds) == 1 or isinstance(other, Conditioned):

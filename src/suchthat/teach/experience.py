@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from ..constraints import Constraint, constraint
+from ..transforms import Bundle
 
 __all__ = ["Bound", "Experience", "Labels", "Rewards", "Rule", "check_weights", "interval"]
 
@@ -17,7 +18,7 @@ Limit = Tensor | float | None
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
+class Labels(Bundle):
     """Data: f is 0 at these values, and -inf elsewhere.
 
     Args:
@@ -32,7 +33,7 @@ class Labels:
 
 
 @dataclass(frozen=True, eq=False)
-class Rewards:
+class Rewards(Bundle):
     """The return Q ≥ 0 of each action, for the policy gradient: f = log Q.
 
     The teacher has one normaliser for all rows, so that a state counts as much as its value.
@@ -44,7 +45,7 @@ class Rewards:
     values: Tensor
 
 
-class Rule:
+class Rule(Bundle):
     """A constraint with its other arguments: f = weight where it holds, and 0 elsewhere.
 
     The student's output is the predicate's first argument. The rest are as in `condition`.
@@ -71,7 +72,7 @@ class Rule:
 
 
 @dataclass(frozen=True, eq=False)
-class Bound:
+class Bound(Bundle):
     """at_least ≤ E_q[g] ≤ at_most, for posterior regularisation. `teacher` solves its multiplier.
 
     Args:

@@ -10,6 +10,7 @@ from torch.distributions import Distribution
 
 from ..batches.general import LISTED
 from ..semantic_loss import Reduction, check_reduction
+from ..transforms import differentiable_once, eager
 from ..values import base_of
 from .distribution import Teacher
 from .equation import Equation, Student, as_rule
@@ -21,8 +22,13 @@ __all__ = ["objective", "student_loss", "teacher"]
 
 _PRECISE_BELOW = 1e-2  # dividing by a smaller alpha would magnify float32's rounding
 _SHARP_BELOW = 1e-6
+_ONCE = (
+    "objective() has one derivative, since its teacher moves with the student. To hold the "
+    "teacher fixed, pass it as q=."
+)
 
 
+@eager
 def teacher(
     p: Distribution,
     *experience: Experience,
@@ -55,6 +61,7 @@ def teacher(
     return _solve(_equation(p, experience, alpha, mask), alpha, beta)
 
 
+@eager
 def student_loss(q: Teacher, p: Distribution, reduction: Reduction = "mean") -> Tensor:
     """-E_q[log p], with the teacher held fixed. Rows count by `q.weights`.
 
@@ -72,6 +79,7 @@ def student_loss(q: Teacher, p: Distribution, reduction: Reduction = "mean") -> 
     return _reduce(q, -student.expected(student.own(), _marginals(q)), q.weights, reduction)
 
 
+@eager
 def objective(
     p: Distribution,
     *experience: Experience,
@@ -115,7 +123,7 @@ def objective(
         if q.weights is not None:  # the teacher chooses rows too, and pays for leaving the data's
             data, weights = 1 if weights is None else weights, q.weights.cpu().flatten()
             losses = losses + alpha * (weights / data).log()
-    return _reduce(q, losses, weights, reduction)
+    return _reduce(q, losses if given else differentiable_once(losses, _ONCE), weights, reduction)
 
 
 def _equation(
