@@ -16,6 +16,12 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def validating():
+    """`torch.compile` turns the validation of distributions off for the whole process."""
+    torch.distributions.Distribution.set_default_validate_args(True)
+
+
 @pytest.fixture
 def data():
     """The folder of public data."""
