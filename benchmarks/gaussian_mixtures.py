@@ -22,10 +22,12 @@ class Mixture(nn.Module):
         """Each component's logit, mean, log-scales and the entries below its root's diagonal."""
         return self.linear(features).unflatten(-1, (-1, sum(self.sizes))).split(self.sizes, -1)
 
-    def forward(self, features):
+    def forward(self, features, origin=None, unit=None):
         logits, means, logs, shears = self.parts(features)
         roots = logs.exp().diag_embed()
         roots[..., self.below[0], self.below[1]] = shears
+        if origin is not None:
+            means, roots = origin + unit * means, unit * roots
         normals = MultivariateNormal(means, scale_tril=roots, validate_args=False)
         weights = Categorical(logits=logits[..., 0], validate_args=False)
         return MixtureSameFamily(weights, normals, validate_args=False)

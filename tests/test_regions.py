@@ -272,7 +272,7 @@ CURVED = {
 }
 
 
-@pytest.mark.parametrize("cells", [1, 7])
+@pytest.mark.parametrize("cells", [1, 7, 20])
 @pytest.mark.parametrize(("predicate", "inner"), CURVED.values(), ids=CURVED)
 def test_curved_edges(predicate, inner, cells):
     whole, rule = random_spline(2, 2, SQUARE, 2), constraint(predicate)

@@ -19,8 +19,7 @@ from ..plan import Array
 from ..regions.curves import Line
 from ..regions.polynomials import Rational, distinct
 from ..regions.sweep import Trapezoid
-from .factors import beside
-from .plane import gauss
+from .factors import beside, gauss
 
 _THIN = 1e-4  # a band narrower than this share of a piece is integrated across, not by difference
 _SAME = (0.0, 1.0, 1.0, 0.0)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.polynomial.legendre import leggauss
 from torch import Tensor
 
 from ..plan import Array
@@ -24,6 +25,13 @@ Factors = Sequence[Tensor]
 @lru_cache(maxsize=1024)
 def binomials(degree: int) -> Array:
     return np.array([float(math.comb(degree, k)) for k in range(degree + 1)])
+
+
+@lru_cache(maxsize=64)
+def gauss(count: int) -> Array:
+    """Nodes and weights on [0, 1]."""
+    nodes, weights = leggauss(count)
+    return np.stack([(nodes + 1) / 2, weights / 2])
 
 
 def beside(array: Array, like: Tensor, extra_axes: int = 0) -> Tensor:

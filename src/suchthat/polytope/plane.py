@@ -1,11 +1,11 @@
 """A region in at most two coordinates. However complex, an integral is one matrix product."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import torch
-from numpy.polynomial.legendre import leggauss
+from flint import fmpq
 from torch import Tensor
 
 from ..budget import Budget, Meter
@@ -13,12 +13,14 @@ from ..plan import Array
 from ..regions.logic import Logic
 from ..regions.sweep import trapezoids
 from ..values import safe_log
+from .boxes import form_of
 from .contraction import Form
-from .factors import Factors, beside
+from .factors import Factors, beside, binomials, gauss
 from .patches import HEIGHT, LOWER, SPEED, X, add_moments, clipped, patches_of
 from .pieces import Pieces
 from .shapes import Shape
 
+_DENSE_CELLS = 256  # up to which a step treats all cells alike, so the region cannot slow it
 _CURVED_NODES = 16  # beyond those that straight sides need
 
 
@@ -66,11 +68,28 @@ class Plane(Shape):
 
     def form(self, degrees: tuple[int, ...]) -> Form:
         if degrees not in self._forms:
-            table = self.table(degrees)
-            block = table.reshape(degrees[0] + 1, self.cells[0], degrees[1] + 1, self.cells[1])
-            block = block.transpose(1, 0, 3, 2).reshape(1, 1, *table.shape)
-            self._forms[degrees] = Form(block, table.shape, np.zeros((1, 2), np.int64), table.shape)
+            table, (columns, rows) = self.table(degrees), self.cells
+            cells = table.reshape(degrees[0] + 1, columns, degrees[1] + 1, rows)
+            if columns * rows > _DENSE_CELLS:
+                self._forms[degrees] = self._sparse(cells.transpose(1, 3, 0, 2), degrees)
+            else:
+                block = cells.transpose(1, 0, 3, 2).reshape(1, 1, *table.shape)
+                self._forms[degrees] = Form(
+                    block, table.shape, np.zeros((1, 2), np.int64), table.shape
+                )
         return self._forms[degrees]
+
+    def _sparse(self, cells: Array, degrees: tuple[int, ...]) -> Form:
+        """With each upright run of whole cells as one box."""
+        (columns, rows), (x, y) = self.cells, (1 / ((n + 1) * binomials(n)) for n in degrees)
+        whole = np.isclose(cells, np.outer(x, y) / (columns * rows), 1e-12, 0).all((2, 3))
+        cut = ~whole & cells.any((2, 3))
+        ends = np.argwhere(np.diff(whole, prepend=False, append=False)).reshape(-1, 4).tolist()
+        boxes = [
+            [(fmpq(i, columns), fmpq(i + 1, columns)), (fmpq(low, rows), fmpq(high, rows))]
+            for i, low, _, high in ends
+        ]
+        return form_of(cells[cut], np.argwhere(cut), boxes, self.cells, degrees)
 
     def log_mass(self, factors: Factors) -> Tensor:
         x, y = _pair(factors)
@@ -105,10 +124,3 @@ def _outline(patches: Array) -> Array:
     """`[patches, lower and upper side, x and y, controls]`."""
     x, lower = patches[:, X], patches[:, LOWER]
     return np.stack([x, lower, x, lower + patches[:, HEIGHT]], 1).reshape(len(x), 2, 2, x.shape[1])
-
-
-@lru_cache(maxsize=64)
-def gauss(count: int) -> Array:
-    """Nodes and weights on [0, 1]."""
-    nodes, weights = leggauss(count)
-    return np.stack([(nodes + 1) / 2, weights / 2])

@@ -1,11 +1,9 @@
 """A region in three or more coordinates: boxes, whose integrals factor, and cut cells."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise, product
-from typing import Any
+from itertools import product
 
 import numpy as np
 import torch
@@ -18,18 +16,15 @@ from ..plan import Array
 from ..regions.cones import Cones, Flat
 from ..regions.logic import Logic, atoms, negate, substitute
 from ..regions.polyhedra import Polyhedron, in_unit_box, split
-from ..regions.polynomials import Rational, distinct
 from ..regions.sweep import without_outlines
 from ..values import safe_log
-from .contraction import Form, Sums
+from .boxes import Interval, form_of
+from .contraction import Form
 from .factors import Factors
-from .plane import gauss
 from .shapes import Shape
 
 _BATCH = 256  # polytopes whose moments are taken together
 _ENTRIES_A_NODE = 8  # how table entries count against a budget's nodes
-
-Interval = tuple[Rational, Rational]
 
 
 class Solid(Shape):
@@ -86,9 +81,7 @@ class Solid(Shape):
                 np.add.at(
                     blocks, owners.ravel()[own], _moments(cones, places[own], self.cells, degrees)
                 )
-            blocks = blocks.reshape(len(blocks), sizes[:-2].prod(), *sizes[-2:])
-            boxes = _factored(self._boxes, self.cells, degrees)
-            self._forms[degrees] = Form(blocks, sizes, cells * sizes, sizes * self.cells, *boxes)
+            self._forms[degrees] = form_of(blocks, cells, self._boxes, self.cells, degrees)
         return self._forms[degrees]
 
     def log_mass(self, factors: Factors) -> Tensor:
@@ -123,29 +116,6 @@ def _sides(piece: Polyhedron) -> list[Interval] | None:
             return None
         sides.append((low, high))
     return sides
-
-
-def _factored(
-    boxes: Sequence[Sequence[Interval]], cells: Sequence[int], degrees: Sequence[int]
-) -> tuple[Sums, Array]:
-    """The integrals between all ends and knots, then those over the sides, and each box's sides."""
-    starts, sums = np.cumsum([0, *np.add(degrees, 1) * cells]), list[Any]()
-    products = np.empty((len(boxes), len(cells)), np.int64)
-    for axis, (count, degree) in enumerate(zip(cells, degrees, strict=True) if boxes else ()):
-        knots = (fmpq(i, count) for i in range(count + 1))
-        cuts, first = distinct([*knots, *(x for box in boxes for x in box[axis])]), len(sums)
-        (nodes, weights), powers = gauss(degree // 2 + 1), np.arange(degree + 1)
-        for low, high in pairwise(cuts):
-            cell = int((low * count).floor())
-            t = float(low * count - cell) + float((high - low) * count) * nodes[:, None]
-            integrals = float(high - low) * weights @ (t**powers * (1 - t) ** powers[::-1])
-            sums.append((starts[axis] + cell * (degree + 1) + powers, integrals))
-        sides: dict[range, int] = {}
-        for row, box in zip(products, boxes, strict=True):
-            side = range(*(starts[-1] + first + bisect_left(cuts, end) for end in box[axis]))
-            row[axis] = starts[-1] + len(sums) + sides.setdefault(side, len(sides))
-        sums += [(side, [1.0] * len(side)) for side in sides]
-    return sums, products
 
 
 def _moments(cones: Cones, places: Array, cells: Sequence[int], degrees: Sequence[int]) -> Array:
