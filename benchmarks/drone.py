@@ -1,8 +1,8 @@
 """Where a person will go: PAL beside mixtures of Gaussians, on the Stanford Drone Dataset.
 
-From five past positions, 0.4 s apart, a network predicts a position drawn evenly from the rest of
-the track. Tracks are split 70/15/15. Those that stay within 4 m of their start are left out, and
-so are targets outside the walkable area.
+From five past positions, 0.4 s apart, a network predicts a later position of the track, drawn
+evenly from those at least `--ahead` steps on. Tracks are split 70/15/15. Moments of standing still
+are left out, as in the paper, and so are targets outside the walkable area.
 """
 
 import json
@@ -23,7 +23,17 @@ torch.set_num_threads(1)
 
 SCENES, PAST, WIDTH = (0, 2, 12, 18), 5, 256
 STANDING = 1.2  # pixels between two positions: the published 0.1 a frame
-STEPS, BATCH, CHECKS = 1500, 128, 15
+STEPS, BATCH, CHECKS = 1200, 128, 12
+GAUSSIAN = [{"means": means, "lr": lr} for means in ("absolute", "relative") for lr in (1e-3, 4e-3)]
+SETTINGS = {
+    "PAL": [
+        {"knots": k, "components": m, "lr": lr}
+        for k, m in ((14, 16), (40, 12))
+        for lr in (2e-3, 6e-3)
+    ],
+    50: GAUSSIAN,
+    100: GAUSSIAN,
+}
 
 
 class Scene:
@@ -40,13 +50,17 @@ class Scene:
         )
         table = torch.from_numpy(table[np.lexsort((table[:, 0], table[:, 1]))]).float()
         tracks = table[:, 2:4].split(table[:, 1].unique(return_counts=True)[1].tolist())
-        tracks = [x[x.diff(dim=0, prepend=x[1:2]).norm(dim=1) > STANDING] for x in tracks]
+        tracks = [
+            x[x.diff(dim=0, prepend=x[1:2]).norm(dim=1) > STANDING] for x in tracks if len(x) > PAST
+        ]
         tracks = [x for x in tracks if len(x) > PAST]
         order = torch.from_numpy(np.random.default_rng(0).permutation(len(tracks)))
         parts = order.tensor_split([round(share * len(order)) for share in (0.7, 0.85)])
         self.train, valid, test = (self._windows([tracks[i] for i in part]) for part in parts)
         generator = torch.Generator().manual_seed(0)
-        self.valid, self.test = (self.draw(x, 3000, generator) for x in (valid, test))
+        self.valid, self.test = (
+            self.draw(x, count, generator) for x, count in ((valid, 1000), (test, 4000))
+        )
 
     def _windows(self, tracks):
         """Each window of past positions, its range of possible targets, and all the targets."""
@@ -116,3 +130,33 @@ def scores(scene, model):
     """The test log-likelihood, and the percentage of mass outside the walkable area."""
     inside = scene.rule.log_prob(model(scene.test[0][:500]), solver=Sample(200, particles=0)).exp()
     return model.log_likelihood(*scene.test), 100 * (1 - inside.mean())
+
+
+def run(scene, kind, setting):
+    return scores(scene, train(scene, kind, setting)[0])
+
+
+def tuned(scene, kind, seed):
+    """The setting with the best validation loss, and its scores."""
+    runs = []
+    for setting in SETTINGS[kind]:
+        torch.manual_seed(seed)
+        runs.append((*train(scene, kind, setting), setting))
+    model, _, setting = min(runs, key=lambda run: run[1])
+    return setting, scores(scene, model)
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--ahead", type=int, default=8, help="the nearest target, in steps")
+    options.add_argument("--scenes", type=int, nargs="+", default=SCENES)
+    given = options.parse_args()
+    header("Scene", "Layer", "Test log-likelihood", "Mass on obstacles, %", "Chosen")
+    for number in given.scenes:
+        scene, (first, *others) = Scene(number, given.ahead), given.seeds
+        for kind in SETTINGS:
+            setting, own = tuned(scene, kind, first)
+            more = over_seeds(run, others, scene, kind, setting) or [(), ()]
+            likelihoods, wasted = ([x, *xs] for x, xs in zip(own, more, strict=True))
+            name = kind if kind == "PAL" else f"{kind} Gaussians"
+            row(number, name, spread(likelihoods, 2), spread(wasted), describe(setting))

@@ -47,7 +47,7 @@ def pal(predicate, bounds, **options):
     """With the weights of a layer that has learnt something, so that densities have peaks."""
     layer = PAL(FEATURES, predicate, bounds, **options)
     with torch.no_grad():
-        layer.linear.weight *= 20
+        layer.linear.weight *= 30
     return layer
 
 

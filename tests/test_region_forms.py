@@ -374,6 +374,21 @@ def test_pal_learns_and_can_be_copied():
     assert layer(features.view(8, 8, 3)).mode.shape == (8, 8, 2)
 
 
+def test_pals_derivatives():
+    layer, features = PAL(3, ordered, SQUARE, 4, 2).double(), 9 * torch.randn(2, 3).double()
+
+    def log_prob(x):
+        return layer(x).log_prob(doubles([0.2, 0.7]))
+
+    assert torch.autograd.gradcheck(log_prob, features.requires_grad_())
+    assert torch.autograd.gradgradcheck(log_prob, features)
+    slopes = (
+        torch.autograd.grad(log_prob(features).sum(), features, create_graph=x)
+        for x in (True, False)
+    )
+    assert_close(*slopes)
+
+
 def test_a_target_outside_spoils_no_gradient():
     layer = PAL(3, lambda y, k: y.sum() <= k, SQUARE)
     targets = torch.tensor([[0.1, 0.1], [0.9, 0.9], [math.inf, 0], [-1, 0]])

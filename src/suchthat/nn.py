@@ -1,5 +1,6 @@
 """Layers whose outputs satisfy a constraint."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,20 +15,20 @@ from . import constraints
 from .count.bags import Bags, as_bits, stackable
 from .discrete.conditioned import Conditioned
 from .plan import Array
+from .polytope import bumps
 from .polytope.spline import MAX_KNOTS, Spline, read_bounds
 from .transforms import Lifting, eager_with
 from .values import non_negative
 
 __all__ = ["PAL", "KSubset"]
 
-_SLOPE_SCALE = 0.1
-
 
 class PAL(nn.Module):
     """A density that is exactly zero outside a region: features to a conditioned `Spline`.
 
     After Kurscheidt et al., arXiv:2503.19466. The region is integrated once, at the first call.
-    A step then costs the same however complex it is.
+    A step then costs the same however complex it is. A linear layer gives each spline's values
+    and slopes, and the centre and width of a bump that they multiply.
 
     Args:
         constraint: A predicate or a `Constraint` about the point, and then about any observed
@@ -59,26 +60,25 @@ class PAL(nn.Module):
             )
         self.constraint = constraints.constraint(constraint)
         self.bounds = read_bounds(bounds)  # not a buffer, which a cast would round
-        self._shape = components, len(self.bounds[0]), knots
-        size = components * len(self.bounds[0]) * knots
-        self._sizes = size, size, components
-        self.linear = nn.Linear(in_features, sum(self._sizes))
-        with torch.no_grad():  # so that the first density has no zeros
+        self.knots, self.components = knots, components
+        self._shape = components, len(self.bounds.low), 2 * knots + bumps.EXTRA
+        self.linear = nn.Linear(in_features, math.prod(self._shape))
+        self.mixing = nn.Linear(in_features, components)
+        with torch.no_grad():  # broad bumps, scattered over the middle of the box
             self.linear.weight *= 0.1
-            self.linear.bias[:size].uniform_(0.5, 1.5)
+            self.mixing.weight *= 0.1
+            self.linear.bias.zero_().view(self._shape)[..., -2].uniform_(-1, 1)
 
     def extra_repr(self) -> str:
-        components, _, knots = self._shape
+        knots, components = self.knots, self.components
         bounds = tuple(end.tolist() for end in self.bounds)
         return f"{self.constraint!r}, {bounds=}, {knots=}, {components=}"
 
     def spline(self, features: Tensor) -> Spline:
         """The density without the constraint, for `[*batch, in_features]`."""
-        linear = self.linear  # under autocast, its output's type would leave points three digits
-        outputs = linear(features).to(linear.weight.dtype)
-        values, slopes, logits = outputs.split(self._sizes, -1)
-        values, slopes = (x.unflatten(-1, self._shape) for x in (values, _SLOPE_SCALE * slopes))
-        return Spline(values, slopes, logits, self.bounds)
+        dtype = self.linear.weight.dtype  # autocast's would leave points three digits
+        outputs = self.linear(features).to(dtype).unflatten(-1, self._shape)
+        return Spline.joined(bumps.knots_of(outputs), self.mixing(features), self.bounds)
 
     def forward(self, features: Tensor, *observed: Any, **options: Any) -> Any:
         """The conditioned density, with batch shape `[*batch]`. `options` go to `condition`."""

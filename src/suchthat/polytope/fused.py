@@ -17,6 +17,7 @@ from ..native.routines import allocate, jit, kernel
 from ..native.threads import share
 from ..plan import Array
 from ..transforms import untraced
+from ..transforms.levels import is_ordinary
 from .contraction import RUN, Form, find_gradient
 
 _TINY = 1e-20  # a mass beside which float32's underflow might matter
@@ -45,11 +46,17 @@ class _Fused(torch.autograd.Function):
         if not torch.is_grad_enabled():
             return torch.from_numpy(context.pull(upstream.contiguous().numpy())), None, None
         (knots,) = context.saved_tensors
-        return (
-            torch.autograd.grad(context.plain(knots), knots, upstream, create_graph=True)[0],
-            None,
-            None,
-        )
+        (slopes,) = torch.autograd.grad(context.plain(knots), knots, upstream, create_graph=True)
+        return slopes, None, None
+
+
+def fuse(
+    knots: Tensor, fast: Callable[[Array], tuple[Array, Pull]], plain: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """One function of a tensor, given as a kernel and as tensor operations."""
+    if torch.compiler.is_compiling() or not (knots.is_cpu and is_ordinary()):
+        return plain(knots)
+    return _Fused.apply(knots, fast, plain)
 
 
 def log_mass(knots: Tensor, form: Form, plain: Callable[[Tensor], Tensor]) -> Tensor:
@@ -60,12 +67,10 @@ def log_mass(knots: Tensor, form: Form, plain: Callable[[Tensor], Tensor]) -> Te
         logs, slopes = _masses(form, lanes)
         if len(again := np.flatnonzero(np.isnan(logs))):
             logs[again], slopes[again] = _masses(form, lanes[again].astype(float))
-        slopes = slopes.reshape(given.shape)
-        return logs.reshape(
-            given.shape[:2]
-        ), lambda x: slopes * x.astype(given.dtype)[..., None, None]
+        shape, slopes = given.shape[:2], slopes.reshape(given.shape)
+        return logs.reshape(shape), lambda x: slopes * x.astype(given.dtype)[..., None, None]
 
-    return _Fused.apply(knots, fast, plain) if knots.is_cpu else plain(knots)
+    return fuse(knots, fast, plain)
 
 
 def _masses(form: Form, knots: Array) -> tuple[Array, Array]:
@@ -92,7 +97,7 @@ def log_heights(knots: Tensor, points: Tensor, plain: Callable[[Tensor, Tensor],
         _log_heights(given, places, logs, given[:0])
         return logs, pull
 
-    return _Fused.apply(knots, fast, lambda own: plain(own, points))
+    return fuse(knots, fast, lambda own: plain(own, points))
 
 
 @kernel

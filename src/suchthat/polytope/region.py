@@ -79,7 +79,9 @@ class Region:
             for number, section in enumerate(sections):
                 if section.logic is not True:
                     own = slice(None) if len(sections) == 1 else case == number
-                    values = np.r_[points[own].T[coordinates], parameters[own].T[columns[::-1]]]
+                    values = np.concatenate(
+                        [points[own].T[coordinates], parameters[own].T[columns[::-1]]]
+                    )
                     states[own] = np.minimum(states[own], section.membership(values, epsilon))
         return states
 

@@ -69,6 +69,7 @@ class Spline(OnBox):
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
     has_rsample = stacks = True
+    _knots: Tensor | None = None
 
     def __init__(self, values: Tensor, slopes: Tensor, logits: Tensor, bounds: Any) -> None:
         shape, (low, high) = values.shape, read_bounds(bounds)
@@ -90,6 +91,14 @@ class Spline(OnBox):
         self.bounds = Bounds(low.expand(shape[-2]), high.expand(shape[-2]))
         super().__init__(shape[:-3], shape[-2:-1], validate_args=False)
 
+    @staticmethod
+    def joined(knots: Tensor, logits: Tensor, bounds: Any) -> "Spline":
+        """From values and then slopes along one axis. Queries use that tensor without a copy."""
+        values, slopes = knots.chunk(2, -1)
+        spline = Spline(values, slopes, logits, bounds)
+        spline._knots = knots
+        return spline
+
     def __repr__(self) -> str:
         components, dims, knots = self.values.shape[-3:]
         return f"Spline(batch_shape: {tuple(self.batch_shape)}, {components=}, {dims=}, {knots=})"
@@ -110,7 +119,8 @@ class Spline(OnBox):
     def boxed(self, batch_dims: int) -> Boxed:
         batch = self.batch_shape[:batch_dims]
         shape = batch.numel(), *self.batch_shape[batch_dims:], *self.event_shape
-        knots, logits = torch.cat([self.values, self.slopes], -1), self.logits.clone()
+        knots = torch.cat([self.values, self.slopes], -1) if self._knots is None else self._knots
+        logits = self.logits.clone()
         if batch_dims != 1:
             knots, logits = (x.reshape(shape[0], *x.shape[batch_dims:]) for x in (knots, logits))
         low, high = (end.expand(shape) for end in self.bounds)
