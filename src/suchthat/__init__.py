@@ -8,7 +8,7 @@ from .budget import Budget
 from .constraints import Constraint, constraint
 from .discrete.conditioned import Conditioned
 from .errors import TooComplexError, UnsatisfiableError, UnsupportedError
-from .files import read
+from .files import load, read
 from .integration import integrate
 from .semantic_loss import constraint_loss
 
@@ -26,6 +26,7 @@ __all__ = [
     "constraint_loss",
     "distributions",
     "integrate",
+    "load",
     "losses",
     "monotone",
     "nn",

@@ -1,6 +1,7 @@
 """The constraint object, which answers every query about one rule."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,8 @@ from .calls import Call
 from .compiling.cache import Resolver
 from .compiling.problem import Form
 from .errors import positions
+from .saving import FORMAT
+from .saving.writing import Contents, contents
 from .solvers import Choice, Chosen, Estimate, TNorm, chosen, offering
 from .transforms import Lifting, eager, eager_with, untraced
 from .violations import Failures
@@ -273,6 +276,27 @@ class Constraint:
         if usage.by_value:
             lines.append(f"compiled for each value of: {', '.join(sorted(usage.by_value))}")
         return "\n  ".join(lines)
+
+    @untraced
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        /,
+        *args: Any,
+        mask: Mask = None,
+        index: Tensor | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Write what it has been compiled for, or just what these arguments need, for `load`.
+
+        The file is written whole or not at all. docs/saving.md says what it covers.
+        """
+        if args or kwargs:
+            self._queries(args, kwargs, mask, index, None)
+        FORMAT.save(path, *self._contents(self._usage.forms if args or kwargs else None))
+
+    def _contents(self, forms: list[Form] | None) -> Contents:
+        return contents(self.predicate, self.shared, self.budget, forms)
 
     def _batched(self, arguments: Arguments) -> dict[str, Any]:
         """The arguments that have a batch axis."""

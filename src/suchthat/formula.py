@@ -236,10 +236,12 @@ class Formula:
 
     Attributes:
         degree: The highest degree that a polynomial in its real variables may have.
+        circuits: What some nodes have compiled to, by the node and its variables' sizes.
     """
 
     def __init__(self, meter: Meter, range_of: Callable[[int], tuple[int, int]]) -> None:
         self.meter, self.degree = meter, 1
+        self.circuits: dict[tuple[Node, tuple[int, ...]], Any] = {}
         self.nodes: list[Node] = []
         self._range_of = range_of
         self._known: dict[Hashable, Node] = {}

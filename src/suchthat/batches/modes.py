@@ -12,7 +12,7 @@ from ..tracing import check_integer_precision, check_inversion
 from ..tracing.indexing import REARRANGEMENTS
 from ..tracing.trees import leaves, map_leaves
 
-__all__ = ["Batchable", "OnHost", "Strict", "Tolerant"]
+__all__ = ["Batchable", "OnHost", "Strict", "Tolerant", "slack_of"]
 
 _ON_INTEGERS = frozenset("eq ne lt le gt ge equal sub rsub".split())
 _SUMS = frozenset("add radd iadd sub rsub isub subtract".split())
@@ -21,6 +21,12 @@ _PRODUCTS = frozenset("mul rmul multiply matmul rmatmul dot vdot inner outer ein
 _POWERS = frozenset("pow square sqrt hypot norm linalg_norm linalg_vector_norm".split())
 _ONE_SIDED = 1 / 8  # of an equality's allowance, for an inequality
 _DOUBLE_ULPS = 1024  # that solving a redundant system in float64 may lose
+
+
+def slack_of(epsilon: float) -> tuple[float, float]:
+    """How far rounding may move an equality, and an inequality, as a share of its terms' size."""
+    equality = float(allowance(epsilon, _DOUBLE_ULPS))
+    return equality, _ONE_SIDED * equality
 
 
 def _name(function: Any) -> str:
@@ -127,7 +133,7 @@ class Tolerant(TorchFunctionMode):
             return close ^ (name == "ne")
         if name in ("lt", "le", "gt", "ge"):
             return function(*args, **kwargs) | (
-                rounded and self._close(args[0], operands[1], _ONE_SIDED)
+                rounded and self._close(args[0], operands[1], one_sided=True)
             )
         sizes = None
         if name in _SUMS and len(operands) == 2:
@@ -163,10 +169,10 @@ class Tolerant(TorchFunctionMode):
 
         return (moved(step) - moved(0)).abs() / step
 
-    def _close(self, a: Any, b: Any, share: float = 1) -> Any:
+    def _close(self, a: Any, b: Any, one_sided: bool = False) -> Any:
         dtypes = self._dtypes | {x.dtype for x in (a, b) if id(x) in self._sizes}
         epsilon = max(torch.finfo(dtype).eps for dtype in dtypes)
-        slack = share * allowance(epsilon, _DOUBLE_ULPS) * (abs(self._size(a)) + abs(self._size(b)))
+        slack = slack_of(epsilon)[one_sided] * (abs(self._size(a)) + abs(self._size(b)))
         return (a == b) | (((a - b).abs() <= slack) & slack.isfinite())
 
 

@@ -100,6 +100,13 @@ def group_rows(masks: Mapping[str, Tensor], rows: int) -> Iterator[Group]:
         yield Group(index, {name: mask[index] for name, mask in masks.items()}, shapes)
 
 
+def raw_rows(tensors: Sequence[Tensor]) -> np.ndarray:
+    """The bytes of each row of some tensors on the CPU, side by side."""
+    flat = (x.detach().reshape(len(x), x.shape[1:].numel()) for x in tensors)
+    blocks = [x.clone(memory_format=torch.contiguous_format).view(torch.uint8) for x in flat]
+    return torch.cat(blocks, 1).numpy()
+
+
 def equal_rows(table: np.ndarray) -> list[np.ndarray]:
     """The positions of each distinct row."""
     groups: dict[bytes, list[int]] = {}

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..batches.arguments import Arguments
-from ..batches.ragged import equal_rows
+from ..batches.ragged import equal_rows, raw_rows
 from ..budget import Budget, Meter
 from ..errors import TooComplexError
 from ..plan import Array
@@ -20,8 +21,9 @@ from ..variables import Variables
 from .compiled import Compiled, Compiler, compile_problem
 from .fingerprint import fingerprint
 from .problem import Form, Problem
+from .records import Origin, kept
 
-__all__ = ["Resolver"]
+__all__ = ["Resolver", "origins_of"]
 
 MAX_ENTRIES = 4096
 MAX_EDGES = 20_000_000
@@ -40,6 +42,7 @@ class Found(NamedTuple):
 class _Entry:
     forms: list[Compiled] = field(default_factory=list)  # each covers some observed values
     by_value: frozenset[str] = frozenset()  # arguments that other batches are compiled for
+    origins: list[Origin] = field(default_factory=list)  # of the forms that can be saved
 
 
 class _Cache:
@@ -48,6 +51,7 @@ class _Cache:
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._sizes: dict[Hashable, int] = {}
+        self._dropped: dict[int, bytes] = {}  # the predicate of each key's hash
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> _Entry:
@@ -61,13 +65,27 @@ class _Cache:
         with self._lock:
             entries, sizes = self._entries, self._sizes
             entries[key], sizes[key] = entry, sum(one.form.size for one in entry.forms)
+            self._dropped.pop(hash(key), None)
             while len(entries) > 1 and (
                 len(entries) > MAX_ENTRIES or sum(sizes.values()) > MAX_EDGES
             ):
-                del sizes[entries.popitem(last=False)[0]]
+                key, entry = entries.popitem(last=False)
+                del sizes[key]
+                self._dropped |= {hash(key): origin.predicate for origin in entry.origins}
+
+    def origins(self, predicate: bytes) -> tuple[list[Origin], int]:
+        with self._lock:
+            every = (origin for entry in self._entries.values() for origin in entry.origins)
+            own = [origin for origin in every if origin.predicate == predicate]
+            return own, [*self._dropped.values()].count(predicate)
 
 
 _CACHE = _Cache()
+
+
+def origins_of(predicate: Callable[..., Any]) -> tuple[list[Origin], int]:
+    """What a predicate as it is now has been compiled for, and how many more have been dropped."""
+    return _CACHE.origins(fingerprint(predicate).digest)
 
 
 class Resolver:
@@ -143,11 +161,18 @@ class Resolver:
                 entry.by_value = need.arguments
                 self._store(key, entry)
             raise need from None
-        entry.forms.append(compiled)
+        if compiled.trace:
+            origin = Origin.of(problem, self._constants, self._compiler, compiled)
+            entry.origins.append(origin)
+        entry.forms.append(replace(compiled, trace=None))
         self._store(key, entry)
         self._meter = None
         self.compilations += 1
         return Found(None, compiled.form, compiled.bind(problem.observed, problem.rows))
+
+    @cached_property
+    def _constants(self) -> dict[str, Any]:
+        return kept(self._outside[1])
 
     def _store(self, key: Hashable, entry: _Entry) -> None:
         self._fingerprint = fingerprint(
@@ -159,14 +184,7 @@ class Resolver:
         self, problem: Problem, names: frozenset[str], fixed: Hashable
     ) -> Iterator[Found]:
         tensors = [(name, x) for name, x in problem.observed.items() if name in names]
-        raw = [
-            x.detach()
-            .reshape(problem.rows, x.shape[1:].numel())
-            .clone(memory_format=torch.contiguous_format)
-            .view(torch.uint8)
-            for _, x in tensors
-        ]
-        table = torch.cat(raw, 1).numpy()
+        table = raw_rows([x for _, x in tensors])
         kinds = tuple((name, x.shape[1:], x.dtype, x.requires_grad) for name, x in tensors)
         for rows in equal_rows(table):
             value = (fixed, kinds, table[rows[0]].tobytes())

@@ -14,7 +14,7 @@ from ..variables import Variables
 if TYPE_CHECKING:
     from ..diagrams import Evidence
 
-__all__ = ["CircuitForm", "circuit_form"]
+__all__ = ["CircuitForm", "circuit_form", "has_solution", "sizes_of"]
 
 
 class CircuitForm:
@@ -47,7 +47,22 @@ class CircuitForm:
 
 
 def circuit_form(random: Collection[Variables], formula: Formula, root: Node) -> CircuitForm:
+    key = root, sizes_of(random)
+    if key not in formula.circuits:
+        formula.circuits[key] = _compile(formula, *key)
+    circuit, evidence = formula.circuits[key]
+    return CircuitForm(circuit, evidence, random)
+
+
+def has_solution(random: Collection[Variables], formula: Formula, root: Node) -> bool:
+    return _compile(formula, root, sizes_of(random))[0].edges > 0
+
+
+def sizes_of(random: Iterable[Variables]) -> tuple[int, ...]:
+    return tuple(variables.size for variables in random for _ in range(variables.count))
+
+
+def _compile(formula: Formula, root: Node, sizes: tuple[int, ...]) -> tuple[Circuit, "Evidence"]:
     from ..diagrams import compile_formula  # only this loads the solver
 
-    sizes = [variables.size for variables in random for _ in range(variables.count)]
-    return CircuitForm(*compile_formula(formula, root, sizes), random)
+    return compile_formula(formula, root, [*sizes])

@@ -16,9 +16,9 @@ from ..errors import TooComplexError
 from ..formula import Formula, Node, Op
 from ..tracing import NeedsValue, Replay, Trace, trace
 from ..variables import Variables
-from .circuits import circuit_form
+from .circuits import circuit_form, has_solution
 from .counts import recognise_count
-from .problem import Form, Problem
+from .problem import Form, Problem, Recorded
 from .reals import real_form
 from .verify import verify
 
@@ -43,11 +43,13 @@ class Compiled:
     Attributes:
         fault: The same for the condition under which the predicate raises, if that can happen for
             some observed values.
+        trace: What the form was made of, if that can be saved. The cache does not keep it.
     """
 
     form: Form
     replay: Replay
     fault: "Compiled | None" = None
+    trace: Trace | None = None
 
     def bind(self, observed: Mapping[str, Tensor], rows: int) -> Any:
         """The form bound to a batch, or `None` if this compilation does not cover the batch."""
@@ -93,6 +95,8 @@ def compiler(function: Compiler) -> Compiler:
 
 
 def trace_problem(problem: Problem, meter: Meter) -> Trace:
+    if isinstance(problem.predicate, Recorded):
+        return problem.predicate.trace(problem, meter)
     return trace(
         problem.predicate,
         problem.arguments.arrange,
@@ -115,7 +119,7 @@ def compile_problem(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
     except TooComplexError as error:
         error.has_logic = has_logic
         raise
-    compiled = Compiled(form, traced.observations.replay(form.slots, problem.real), fault)
+    compiled = Compiled(form, traced.observations.replay(form.slots, problem.real), fault, traced)
     verify(problem, compiled.bind(problem.observed, problem.rows), thorough)
     return compiled
 
@@ -136,7 +140,7 @@ def discrete_form(random: Collection[Variables], formula: Formula, root: Node) -
 
 def _satisfiable(problem: Problem, formula: Formula, node: Node) -> bool:
     """Whether a condition can hold. One on real values counts as possible."""
-    return problem.real or circuit_form(problem.random.values(), formula, node).size > 0
+    return problem.real or has_solution(problem.random.values(), formula, node)
 
 
 def compile_fault(problem: Problem, traced: Trace) -> Compiled | None:

@@ -23,6 +23,7 @@ from torch import Tensor
 
 from ..origins import is_library
 from ..transforms import refuse_captured
+from .problem import Recorded
 
 __all__ = ["Fingerprint", "fingerprint"]
 
@@ -100,6 +101,8 @@ class _Walker(pickle.Pickler):
                 value.requires_grad,
                 data.view(torch.uint8).numpy().tobytes(),
             )
+        if isinstance(value, Recorded):
+            return (self._identity(value),)
         if isinstance(value, BuiltinFunctionType):
             owner = value.__self__
             return value.__qualname__, getattr(value, "__module__", None), owner

@@ -27,7 +27,7 @@ def compile_fuzzy(problem: Problem, meter: Meter, thorough: bool) -> Compiled:
     fault = compile_fault(problem, traced)
     random = list(problem.random.values())
     form = FuzzyForm(make_program(traced.formula, traced.root, random, discrete_form))
-    compiled = Compiled(form, traced.observations.replay(form.slots, False), fault)
+    compiled = Compiled(form, traced.observations.replay(form.slots, False), fault, traced)
     if all(node.data.exact for node in descendants([traced.root]) if node.op is Op.RULE):
         plan = compiled.bind(problem.observed, problem.rows)
         verify(problem, _Guessing(**vars(plan)), thorough)

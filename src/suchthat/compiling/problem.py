@@ -1,5 +1,6 @@
 """What is to be compiled, and what an engine makes of it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -7,9 +8,11 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from ..batches.arguments import Arguments
+from ..budget import Meter
+from ..tracing import Trace
 from ..variables import Variables
 
-__all__ = ["Form", "Problem"]
+__all__ = ["Form", "Problem", "Recorded"]
 
 
 @dataclass(slots=True)
@@ -25,6 +28,13 @@ class Problem:
     @property
     def real(self) -> bool:
         return any(variables.real for variables in self.random.values())
+
+
+class Recorded(ABC):
+    """A predicate that has its traces already, and never changes."""
+
+    @abstractmethod
+    def trace(self, problem: Problem, meter: Meter) -> Trace: ...
 
 
 class Form(Protocol):

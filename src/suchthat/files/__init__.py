@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ..constraints import Constraint
 from . import circuits, regions
+from .saved import load
 
-__all__ = ["read"]
+__all__ = ["load", "read"]
 
 _READERS = circuits.READERS | regions.READERS
 

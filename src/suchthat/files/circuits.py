@@ -20,15 +20,17 @@ from ..compiling.cache import Found
 from ..compiling.circuits import CircuitForm
 from ..compiling.problem import Form
 from ..constraints import Constraint
+from ..errors import TooComplexError
+from ..plan import Array
+from ..saving.writing import Contents, heading
 from ..variables import Variables
 from ..violations import Violation
 from .dimacs import Cnf, read_cnf
 from .nnf import Overlapping, read_nnf
 from .sdd import read_sdd
+from .sources import Source, encode_source
 
-__all__ = ["PARSERS", "READERS", "circuit_of"]
-
-Source = Circuit | Cnf | Overlapping
+__all__ = ["PARSERS", "READERS", "circuit_of", "constraint_of"]
 
 PARSERS: dict[str, Callable[[Path], Source]] = {
     ".sdd": read_sdd,
@@ -41,10 +43,18 @@ def circuit_of(source: Source, meter: Meter) -> Circuit:
     return source if isinstance(source, Circuit) else source.compile(meter)
 
 
-def _read(path: Path) -> Constraint:
-    source = PARSERS[path.suffix.lower()](path)
+def constraint_of(
+    source: Source, name: str, circuit: Circuit | None = None, budget: Budget | None = None
+) -> Constraint:
     kinds = {Circuit: _Accepts, Overlapping: _Evaluates, Cnf: _Satisfies}
-    return _FileConstraint(kinds[type(source)](source, path.stem))
+    predicate = kinds[type(source)](source, name)
+    if circuit:
+        predicate.adopt(circuit)
+    return _FileConstraint(predicate, budget=budget)
+
+
+def _read(path: Path) -> Constraint:
+    return constraint_of(PARSERS[path.suffix.lower()](path), path.stem)
 
 
 READERS: dict[str, Callable[[Path], Constraint]] = dict.fromkeys(PARSERS, _read)
@@ -68,10 +78,12 @@ class _OverBits(ABC):
     def compiled(self, budget: Budget) -> list[CircuitForm]:
         """The forms for two logits a bit, and for one."""
         if not self.forms:
-            circuit = circuit_of(self.source, Meter(budget))
-            kinds = (Variables((self.count,), 2, binary=binary) for binary in (False, True))
-            self.forms = [CircuitForm(circuit, None, [kind]) for kind in kinds]
+            self.adopt(circuit_of(self.source, Meter(budget)))
         return self.forms
+
+    def adopt(self, circuit: Circuit) -> None:
+        kinds = (Variables((self.count,), 2, binary=binary) for binary in (False, True))
+        self.forms = [CircuitForm(circuit, None, [kind]) for kind in kinds]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"forms": []}
@@ -181,3 +193,15 @@ class _FileConstraint(Constraint):
 
     def _resolver(self, arguments: Arguments, constants: dict[str, Any]) -> _Finder:
         return _Finder(self.predicate, self.budget)
+
+    def _contents(self, forms: object) -> Contents:
+        predicate, arrays = self.predicate, dict[str, Array]()
+        try:
+            circuit = predicate.compiled(self.budget)[0].circuit
+        except TooComplexError as error:
+            raise TooComplexError(
+                f"Cannot save {predicate.__name__}, which is too complex to compile: {error}. Keep "
+                "the file that it was read from, or raise its budget with constraint()."
+            ) from None
+        fields = encode_source(predicate.source, circuit, arrays)
+        return heading(predicate, self.budget) | fields, arrays

@@ -22,7 +22,7 @@ _HEADER = "nnf <nodes> <edges> <variables>"
 _WIDEST_OR = 4096  # whose inputs are compared in pairs
 
 
-class _Gate(NamedTuple):
+class Gate(NamedTuple):
     """An `a`nd or an `o`r of earlier gates, or a `l`iteral."""
 
     line: Line
@@ -45,7 +45,7 @@ class Overlapping:
     """Gates of which some `or` may have two inputs true at once. Only compiling them anew tells."""
 
     variables: int
-    gates: list[_Gate]
+    gates: list[Gate]
 
     def compile(self, meter: Meter) -> Circuit:
         from ..diagrams import compile_formula  # only this loads the solver
@@ -80,10 +80,10 @@ def read_nnf(path: Path) -> Circuit | Overlapping:
     return _Translator(variables).translate(gates) or Overlapping(variables, gates)
 
 
-def _c2d_gate(line: Line, index: int) -> _Gate:
+def _c2d_gate(line: Line, index: int) -> Gate:
     kind = line.kind
     if kind == "l":
-        return _Gate(line, kind, literal=line.expect(1, "L literal")[0])
+        return Gate(line, kind, literal=line.expect(1, "L literal")[0])
     if kind not in ("a", "o"):
         raise line.error(f"a node is L, A or O, not {kind[:20]!r}")
     numbers = line.integers()[kind == "o" :]
@@ -93,10 +93,10 @@ def _c2d_gate(line: Line, index: int) -> _Gate:
         )
     if unknown := [other for other in numbers[1:] if not 0 <= other < index]:
         raise line.error(f"node {unknown[0]} must be defined before it is used")
-    return _Gate(line, kind, numbers[1:])
+    return Gate(line, kind, numbers[1:])
 
 
-def _d4_gates(lines: list[Line]) -> list[_Gate]:
+def _d4_gates(lines: list[Line]) -> list[Gate]:
     """Nodes and edges come in any order. An edge's literals hold beside its child."""
     nodes: dict[int, Line] = {}
     edges: dict[int, list[tuple[Line, int, list[int]]]] = {}
@@ -127,22 +127,20 @@ def _d4_gates(lines: list[Line]) -> list[_Gate]:
         raise nodes[roots[1]].error("no edge leads to this node. Save or copy the file again")
     root = roots[0] if roots else next(iter(nodes))
 
-    gates, places = list[_Gate](), dict[int, int]()
+    gates, places = list[Gate](), dict[int, int]()
     literals: dict[int, int] = {}
 
-    def add(gate: _Gate) -> int:
+    def add(gate: Gate) -> int:
         gates.append(gate)
         return len(gates) - 1
 
     for name in [*(name for name in order if name != root), root]:
         inputs = []
         for line, child, labels in edges.get(name, ()):
-            literals.update({x: add(_Gate(line, "l", (), x)) for x in labels if x not in literals})
-            inputs.append(
-                add(_Gate(line, "a", [*map(literals.__getitem__, labels), places[child]]))
-            )
+            literals.update({x: add(Gate(line, "l", (), x)) for x in labels if x not in literals})
+            inputs.append(add(Gate(line, "a", [*map(literals.__getitem__, labels), places[child]])))
         kind = "a" if nodes[name].kind in ("a", "t") else "o"
-        places[name] = add(_Gate(nodes[name], kind, inputs))
+        places[name] = add(Gate(nodes[name], kind, inputs))
     return gates
 
 
@@ -154,7 +152,7 @@ class _Translator:
         self._free_nodes: dict[tuple[int, int], int] = {}
         self._deterministic = True
 
-    def translate(self, gates: list[_Gate]) -> Circuit | None:
+    def translate(self, gates: list[Gate]) -> Circuit | None:
         """Their circuit, unless some `or` may have two inputs true at once."""
         values: dict[int, _Value] = {}
         uses = Counter(chain.from_iterable(gate.inputs for gate in gates))

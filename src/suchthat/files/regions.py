@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..constraints import Constraint
 from ..extras import require
@@ -14,6 +15,7 @@ from ..regions.outlines import Polygons
 from ..rules.geometry import inside
 from ..rules.scripts import Assertions
 from ..smtlib import read_text
+from ..variables import Variables
 
 __all__ = ["READERS"]
 
@@ -25,10 +27,12 @@ class _Map:
 
     Attributes:
         geometry: Their union, from shapely.
+        declared_variables: What its argument is, so that it can be saved before any query.
     """
 
     def __init__(self, geometry: Any, name: str) -> None:
         self.geometry, self.__name__ = geometry, name
+        self.declared_variables = {"y": Variables((2,), real=torch.float64, degree=2)}
 
     def __call__(self, y: Any) -> Any:
         return inside(y, self.geometry)

@@ -90,6 +90,10 @@ class Automaton(Rule):
         }
         return cls(transitions, start=None)
 
+    def numbered(self) -> tuple[list[list[int]], int, list[int]]:
+        """The arguments that make an equal automaton, with the transitions as a table."""
+        return self._table[:-1, :-1].tolist(), self._start, self._accepting.nonzero()[0].tolist()
+
     def __repr__(self) -> str:
         return f"Automaton({len(self._table) - 1} states, {self._table.shape[1] - 1} symbols)"
 

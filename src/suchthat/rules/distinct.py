@@ -25,11 +25,11 @@ def all_different(y: Any) -> Any:
         >>> all_different([2, 0, 1]), all_different([2, 0, 2])
         (tensor(True), tensor(False))
     """
-    return _AllDifferent()(as_tensor(y).flatten())
+    return AllDifferent()(as_tensor(y).flatten())
 
 
 @dataclass(frozen=True)
-class _AllDifferent(Rule):
+class AllDifferent(Rule):
     symmetric = True
 
     def holds(self, values: Array) -> Array:

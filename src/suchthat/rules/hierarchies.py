@@ -43,7 +43,7 @@ def hierarchy(y: Any, edges: Any) -> Any:
     on = [*map(run.formula.truth, y.nodes())]
     if places := _depth_first(links):
         above = dict(links)
-        forest = _Forest(tuple(places.get(above.get(label, -1), -1) for label in places))
+        forest = Forest(tuple(places.get(above.get(label, -1), -1) for label in places))
         return forest(Traced.of(run, [on[label] for label in places], [len(places)], torch.bool))
     return Traced.of(run, [_no_orphans(run.formula, on, links)], (), torch.bool)
 
@@ -76,7 +76,7 @@ def _depth_first(links: Sequence[Sequence[int]]) -> dict[int, int] | None:
 
 
 @dataclass(frozen=True)
-class _Forest(Rule):
+class Forest(Rule):
     """A hierarchy of labels in depth-first order, each with its parent's place, or else -1."""
 
     parents: tuple[int, ...]

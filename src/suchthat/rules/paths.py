@@ -55,7 +55,7 @@ def simple_path(y: Any, edges: Any, source: Any, target: Any, directed: bool = F
     if directed:
         links += [(vertex, OUTSIDE) for vertex in names]
         ends = [starts & ~stops, stops & ~starts]
-    rule = _Cycle((*map(tuple, pairs.tolist()), *links), bool(directed))
+    rule = Cycle((*map(tuple, pairs.tolist()), *links), bool(directed))
     return rule(torch.cat([y != 0, *ends]))
 
 
@@ -78,7 +78,7 @@ def _end(name: str, end: Any, vertices: torch.Tensor) -> Any:
 
 
 @dataclass(frozen=True)
-class _Cycle(Rule):
+class Cycle(Rule):
     """The edges that are on form one cycle through `OUTSIDE`, or there are none."""
 
     edges: Edges

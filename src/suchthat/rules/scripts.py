@@ -14,6 +14,7 @@ from ..sampling.evaluation import Evaluator
 from ..smtlib import Script
 from ..tracing.tensors import lift
 from ..tracing.values import Traced
+from ..variables import Variables
 from .rule import Holds
 
 
@@ -22,6 +23,7 @@ class Assertions:
 
     Attributes:
         reals, booleans: The names of their entries.
+        declared_variables: What its arguments are, so that it can be saved before any query.
     """
 
     def __init__(self, path: Path, text: str) -> None:
@@ -35,6 +37,11 @@ class Assertions:
                 if x
             ]
         )
+        kinds = {
+            "bits": Variables((len(self.booleans),), 2),
+            "x": Variables((len(self.reals),), real=torch.float64, degree=2),
+        }
+        self.declared_variables = {name: kind for name, kind in kinds.items() if kind.count}
         self._root = self._script.alone(Meter(Budget()))[1]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from ..errors import UnsupportedError
 from ..formula import Node, Op, Value, descendants
 from ..plan import Array
 
-__all__ = ["Evaluator"]
+__all__ = ["Evaluator", "literals_of"]
 
 _AT_ONCE = 2**22  # values of nodes
 _LARGEST_MATRIX = 2**22
@@ -77,9 +77,9 @@ class Evaluator:
             row[[*(self._columns[arg] for arg in node.args), -1]] = self._factors[node]
         self._needs: dict[Node, list[tuple[Node, bool]]] = {}
 
-    def values(self, variables: Sequence[Array], observed: Array) -> Table:
-        """The value of every node. Conditions are bools."""
-        table: Table = {}
+    def values(self, variables: Sequence[Array], observed: Array, given: Any = ()) -> Table:
+        """The value of every node but those that are `given`. Conditions are bools."""
+        table: Table = dict(given)
         for node in self.nodes:
             if node.op in _LEAVES:
                 random = node.op in (Op.VARIABLE, Op.REAL)
@@ -147,15 +147,21 @@ class Evaluator:
 
     def close_calls(self, table: Table, tolerance: float) -> Any:
         """Where a real comparison is so near its limit that rounding may decide it."""
-        sizes = {node: abs(table[node]) for node in self._columns}
-        self._multiply(abs(self._matrix), sizes)
         close = np.False_
+        for atom, size in self.magnitudes(table).items():
+            close = close | (abs(table[atom.args[0]]) < tolerance * size)
+        return close
+
+    def magnitudes(self, table: Table) -> Table:
+        """For each real comparison, the total size of the terms that go into it."""
+        sizes, atoms = {node: abs(table[node]) for node in self._columns}, {}
+        self._multiply(abs(self._matrix), sizes)
         for node in self.nodes:
             if node in sizes or not (node.real or node.op in _ATOMS):
                 continue
             args = [sizes[arg] if arg.real else abs(table[arg] * 1.0) for arg in node.args]
             if node.op in _ATOMS:
-                close = close | (abs(table[node.args[0]]) < tolerance * args[0])
+                atoms[node] = args[0]
             elif node.op is Op.SUM:
                 *factors, constant = np.abs(self._factors[node])
                 sizes[node] = sum(map(mul, args, factors), constant)
@@ -165,12 +171,12 @@ class Evaluator:
                 sizes[node] = args[0] * args[1]
             else:
                 sizes[node] = reduce(np.maximum, args) if args else abs(table[node])
-        return close
+        return atoms
 
     def violation(self, root: Node, table: Table) -> Any:
         """Zero where a node holds, and elsewhere the sum of the distances that must close."""
         if root not in self._needs:
-            self._needs[root] = _literals(root)
+            self._needs[root] = literals_of(root)
         gaps: dict[tuple[Node, bool], Any] = {}
         for node, holds in self._needs[root]:
             parts = [gaps[literal] for literal in _below(node, holds)]
@@ -207,7 +213,7 @@ def _below(node: Node, holds: bool) -> list[tuple[Node, bool]]:
     return []
 
 
-def _literals(root: Node) -> list[tuple[Node, bool]]:
+def literals_of(root: Node) -> list[tuple[Node, bool]]:
     """The conditions, each with its sign, that a root's violation is made of. Parts come first."""
     wanted = {(root, True)}
     for node in reversed(descendants([root])):

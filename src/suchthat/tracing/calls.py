@@ -62,7 +62,8 @@ def call(run: Run, function: Any, args: list[Any], kwargs: dict[str, Any]) -> An
 def _is_interpreted(function: FunctionType) -> bool:
     module = str(function.__globals__.get("__name__"))
     return module == prelude.__name__ or not (
-        is_library(module) or module.startswith((f"{__package__}.", "suchthat.rules."))
+        is_library(module)
+        or module.startswith((f"{__package__}.", "suchthat.rules.", "suchthat.saving."))
     )
 
 

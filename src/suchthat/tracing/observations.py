@@ -88,10 +88,14 @@ class Replay:
         """`[rows, slots]`, or `None` if the batch breaks an assumption that tracing made."""
         values = {source: batch[name] for name, source in self.given.items()}
         if self.derived:
-            values.update(_compute(self.derived, values))
+            values.update(compute(self.derived, values))
         for source, holds in self.requirements:
             if not holds(values[source].detach()):
                 return None
+        return self.select(values, rows)
+
+    def select(self, values: Mapping[Source, Tensor], rows: int) -> Any:
+        """`[rows, slots]`, from the sources' values."""
         if self.real:
             tensors = [values[s].reshape(rows, s.shape.numel()).double() for s in self.wanted]
             if not tensors:
@@ -103,7 +107,7 @@ class Replay:
         return np.concatenate(blocks, 1, dtype=np.int64)[:, self.columns]
 
 
-def _compute(derived: Sequence[Source], known: Mapping[Source, Tensor]) -> dict[Source, Tensor]:
+def compute(derived: Sequence[Source], known: Mapping[Source, Tensor]) -> dict[Source, Tensor]:
     def one_row(*tensors: Tensor) -> list[Tensor]:
         values = dict(zip(known, tensors, strict=True))
         for source in derived:
@@ -125,8 +129,8 @@ class Observations:
     sources: list[Source] = field(default_factory=list)
     values: dict[Source, Tensor] = field(default_factory=dict)
     requirements: dict[tuple[Source, str], Requirement] = field(default_factory=dict)
+    ranges: dict[Source, tuple[int, int]] = field(default_factory=dict)
     _whole: dict[Source, Source] = field(default_factory=dict)
-    _ranges: dict[Source, tuple[int, int]] = field(default_factory=dict)
 
     def argument(self, name: str, batch: Tensor) -> Source:
         return self._add(Source(0, batch.shape[1:], batch.dtype, frozenset([name])), batch)
@@ -136,11 +140,11 @@ class Observations:
         draft = Source(0, torch.Size(), torch.bool, frozenset(), function, (args, kwargs))
         parents = draft.parents()
         draft.arguments = frozenset().union(*(parent.arguments for parent in parents))
-        batch: Any = _compute([draft], {parent: self.values[parent] for parent in parents})[draft]
+        batch: Any = compute([draft], {parent: self.values[parent] for parent in parents})[draft]
         if isinstance(batch, Tensor):
             draft.shape, draft.dtype = batch.shape[1:], batch.dtype
             return self._add(draft, batch)
-        parts = [self.derive(partial(_part, function, i), args, kwargs) for i in range(len(batch))]
+        parts = [self.derive(partial(part, function, i), args, kwargs) for i in range(len(batch))]
         return type(batch)(parts)
 
     def _add(self, source: Source, batch: Tensor) -> Source:
@@ -159,37 +163,57 @@ class Observations:
         slots = (below.data for below in descendants([node]) if below.op in kinds)
         return {name for slot in slots for name in self.source_of(slot).arguments}
 
-    def require(self, source: Source, name: str, holds: Requirement) -> None:
+    def requirement(self, source: Source, name: str) -> Requirement:
+        """The test of an assumption: precise, whole, number or range."""
+        if name == "range":
+            low, high = self.ranges[source]
+            return lambda x: low <= int(x.min()) and int(x.max()) <= high
+        tests: dict[str, Requirement] = {
+            "precise": partial(_precise, " and ".join(sorted(source.arguments))),
+            "whole": lambda x: bool((x.frac() == 0).all()),
+            "number": lambda x: not x.isnan().any(),
+        }
+        return tests[name]
+
+    def require(self, source: Source, name: str) -> None:
         """Assume something of a source. A batch that differs is traced anew."""
         if (source, name) not in self.requirements:
-            if not holds(self.values[source]):
+            if not (holds := self.requirement(source, name))(self.values[source]):
                 raise NeedsValue(source.arguments)
             self.requirements[source, name] = holds
 
     def require_integer_precision(self, source: Source) -> None:
         """Refuse floats that stand for integers but are too large to hold them."""
-        self.require(source, "precise", partial(_precise, " and ".join(sorted(source.arguments))))
+        self.require(source, "precise")
 
     def whole(self, source: Source) -> Source:
         """A float source as int64, assuming that its values are whole."""
         if source not in self._whole:
             self.require_integer_precision(source)
-            self.require(source, "whole", lambda x: bool((x.frac() == 0).all()))
+            self.require(source, "whole")
             self._whole[source] = self.derive(Tensor.long, [Entries(source, source.slots())], {})
         return self._whole[source]
 
     def range_of(self, slot: int) -> tuple[int, int]:
         """A range around a source's values, widened to powers of two so that it seldom changes."""
         source = self.source_of(slot)
-        if source not in self._ranges:
+        if source not in self.ranges:
             least, most = map(int, self.values[source].aminmax())
             low = -(1 << (-least - 1).bit_length()) if least < 0 else 0
             high = (1 << max(most, 1).bit_length()) - 1
             if high - low > _WIDEST_RANGE:
                 raise NeedsValue(source.arguments)
-            self.require(source, "range", lambda x: low <= int(x.min()) and int(x.max()) <= high)
-            self._ranges[source] = low, high
-        return self._ranges[source]
+            self.ranges[source] = low, high
+            self.require(source, "range")
+        return self.ranges[source]
+
+    def witnesses(self) -> list[int]:
+        """A few rows of the batch that lead to the same ranges as all of it."""
+        rows = {0}
+        for source in self.ranges:
+            entries = self.values[source].flatten()
+            rows |= {int(x) // source.shape.numel() for x in (entries.argmin(), entries.argmax())}
+        return sorted(rows)
 
     def replay(self, slots: Sequence[int], real: bool) -> Replay:
         """What computes these slots, and checks the assumptions, without the rest."""
@@ -213,7 +237,7 @@ class Observations:
         )
 
 
-def _part(function: Callable[..., Any], index: int, /, *args: Any, **kwargs: Any) -> Any:
+def part(function: Callable[..., Any], index: int, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)[index]
 
 

@@ -133,29 +133,29 @@ def _compare_with_observed_float(
     if not random.dtype.is_floating_point:
         run.observations.require_integer_precision(observed.source)
         ranks = [formula.sum([(node, 2)]) for node in random.nodes()]
-        code = derive(run, _integer_rank, observed)
+        code = derive(run, integer_rank, observed)
     else:
         nodes = cast(random, dtype).nodes()
         values = sorted({value for node in nodes for value in node.values})
         if values[-1:] == [NAN]:
             run.refuse("A random value that can be NaN is compared with an observed one.")
-        run.observations.require(observed.source, "number", lambda x: not x.isnan().any())
+        run.observations.require(observed.source, "number")
         rank = {value: 2 * position for position, value in enumerate(values)}
         if all(node.integral for node in nodes) and len(values) > 2:
             return _compare_with_observed_float(
                 run, name, cast(random, torch.int64), derive(run, Tensor.to, observed, dtype), dtype
             )
         ranks = [formula.table([node], [rank[value] for value in node.values]) for node in nodes]
-        code = derive(run, _rank, observed, as_tensor(values, dtype))
+        code = derive(run, rank_among, observed, as_tensor(values, dtype))
     return getattr(Traced.of(run, ranks, random.shape, torch.int64), name)(code)
 
 
-def _integer_rank(value: Tensor) -> Tensor:
+def integer_rank(value: Tensor) -> Tensor:
     value = value.double().clamp(-(2.0**61), 2.0**61)
     return value.floor().long() + value.ceil().long()
 
 
-def _rank(value: Tensor, values: Tensor) -> Tensor:
+def rank_among(value: Tensor, values: Tensor) -> Tensor:
     value = value.to(values.dtype).unsqueeze(-1)
     return (values < value).sum(-1) + (values <= value).sum(-1) - 1
 
