@@ -13,7 +13,7 @@ import torch
 from gaussian_mixtures import Mixture
 from harness import data_folder
 from torch import nn
-from training import fit, mlp
+from training import describe, fit, header, mlp, over_seeds, parser, row, spread
 
 import suchthat
 from suchthat.nn import PAL
