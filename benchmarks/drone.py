@@ -24,16 +24,10 @@ torch.set_num_threads(1)
 SCENES, PAST, WIDTH = (0, 2, 12, 18), 5, 256
 STANDING = 1.2  # pixels between two positions: the published 0.1 a frame
 STEPS, BATCH, CHECKS = 1200, 128, 12
-GAUSSIAN = [{"means": means, "lr": lr} for means in ("absolute", "relative") for lr in (1e-3, 4e-3)]
-SETTINGS = {
-    "PAL": [
-        {"knots": k, "components": m, "lr": lr}
-        for k, m in ((14, 16), (40, 12))
-        for lr in (2e-3, 6e-3)
-    ],
-    50: GAUSSIAN,
-    100: GAUSSIAN,
-}
+RATES = 8e-4, 2e-3
+GAUSSIAN = [{"means": means, "lr": lr} for means in ("absolute", "relative") for lr in RATES]
+SPLINE = [{"knots": knots, "components": 16, "lr": lr} for knots in (20, 36) for lr in RATES]
+SETTINGS = {"PAL": SPLINE, 50: GAUSSIAN, 100: GAUSSIAN}
 
 
 class Scene:
