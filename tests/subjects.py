@@ -22,7 +22,7 @@ from torch.distributions import (
     kl_divergence,
 )
 
-from suchthat import constraint, constraint_loss, losses, teach
+from suchthat import constraint, constraint_loss, losses, teach, world
 from suchthat.distributions import PoissonBinomial, Spline
 from suchthat.monotone import Envelope
 from suchthat.nn import PAL, KSubset
@@ -82,6 +82,7 @@ QUERIES = {
     "kl": lambda q: kl_divergence(q.expand((2, *q.batch_shape)), q),
     "log_prob": lambda q: q.log_prob(q.mode),
     "density": lambda q: q.log_prob(torch.full_like(q.mean, 0.25)),
+    "ones": lambda q: q.log_prob(torch.ones(q.event_shape)),
     "topk": lambda q: q.topk(2),
     "sample": lambda q: q.sample((2,)),
     "rsample": lambda q: q.rsample(),
@@ -236,10 +237,9 @@ def gaussian_samples(x, _):
     return sums_to.condition(MultivariateNormal(x[..., 0], scale_tril=root), x[:, 0, 0])
 
 
-@subject(random=True)
+@subject(queries=("ones",), random=True)
 def sampled(x, _):
-    q = adds_up.condition(bits(x), totals(x), solver=Sample(64))
-    return q.log_prob(torch.ones_like(x[..., 0]))
+    return adds_up.condition(bits(x), totals(x), solver=Sample(64))
 
 
 @subject(queries=(*MOMENTS, "log_probs", "entropy", "log_prob"))
@@ -333,3 +333,27 @@ def student_loss(x, _):
 def variational_objective(x, _):
     q = sums_to.condition(bits(x), totals(x))
     return teach.variational_objective(q, Bernoulli(logits=x[..., 1]), lambda y: y * x[..., 2])
+
+
+@subject(lambda: teach.Multiplier(at_most=-1.0, rate=0), twice=True)
+def multiplier(x, layer):
+    return layer(x.mean())
+
+
+# Worlds, which have no gradient
+
+
+def learned_world():
+    return world.learn([[0, 0, 1, 1], [1, 1, 0, 1], [0, 1, 0, 0], [1, 1, 1, 0]] * 5, hidden=False)
+
+
+SCORE = nn.Linear(4, 1)
+SCORE.load_state_dict({"weight": torch.arange(4.0)[None], "bias": torch.ones(1)})
+
+
+@subject(learned_world, twice=True)
+def world_queries(x, law):
+    rows = (x[..., 0] > 0).to(x).where(present(x), torch.nan)
+    q, predicted = law.given(rows), world.expected_prediction(SCORE, law, rows)
+    found = law.log_prob(rows), q.mean, q.marginals, predicted, q.log_prob(rows)
+    return x.square(), *(y.to(x) for y in found)

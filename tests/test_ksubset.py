@@ -38,6 +38,9 @@ def test_jacobian_and_kl_match_enumeration(numbers, data):
     layer = KSubset(k)
     assert_close(jacobian(layer, logits), jacobian(lambda x: marginals(x, k), logits))
     assert_close(layer.distribution(logits).marginals, marginals(logits, k))
+    values, log_probs = subsets(logits, k)
+    assert_close(layer.distribution(logits).log_prob(values), log_probs)
+    assert layer(logits).sum() == k
     assert_close(layer.kl_to_uniform(logits), kl_to_uniform(logits, k))
     expected = jacobian(lambda x: kl_to_uniform(x, k), logits)
     assert_close(jacobian(layer.kl_to_uniform, logits), expected)

@@ -170,3 +170,20 @@ def test_derivatives_in_other_ways():
     (slope,) = torch.autograd.grad(entropy, logits, create_graph=True)
     with pytest.raises(NotImplementedError, match="two derivatives"):
         slope.sum().backward()
+
+
+@pytest.mark.parametrize("predicate", RULES)
+def test_a_log_probability_of_minus_a_million_has_its_gradient(predicate):
+    logits = torch.tensor([[-math.inf, -1e6, 0.0, -math.inf]], requires_grad=True)
+    log_prob = constraint(predicate).log_prob(Bernoulli(logits=logits))
+    assert_close(log_prob, torch.tensor([-1e6 - math.log(2)]))
+    assert_close(torch.autograd.grad(log_prob, logits)[0], torch.tensor([[0.0, 1.0, 0.5, 0.0]]))
+
+
+@pytest.mark.parametrize("predicate", RULES)
+def test_the_mode_among_ties_is_one_whole_best_value(predicate):
+    p = Bernoulli(logits=torch.cartesian_prod(*[torch.tensor([-1.0, 0.0, 1.0])] * 4).double())
+    rule = constraint(predicate)
+    q = rule.condition(p)
+    assert rule.check(q.mode).all()
+    assert_close(q.log_prob(q.mode), Enumeration(predicate, p).posterior.amax(0))

@@ -45,6 +45,7 @@ def spends(y, x):
         (lambda y, x: y.sum() == int(x[0]) % 2 + x[1].item(), WHOLE),
         (lambda y, x: torch.cat([y, x]).max() == 2, WHOLE.to(torch.uint8)),
         (lambda y, x: (y * x).sum() == 2, WHOLE > 1),
+        (lambda y, on: not on[0] or y.sum() == 2, WHOLE > 1),
         (lambda y, x: (y * x).sum() == 2, WHOLE.float()),
         (lambda y, x: y <= x, FLOAT),
         (lambda y, x: (y == x).any() or y.sum() > x[0], FLOAT),

@@ -1,14 +1,18 @@
 """The library is a good guest in its process."""
 
+import cProfile
 import multiprocessing
+import pstats
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 from oracle import bits
-from torch.distributions import Bernoulli
+from subjects import adds_up, below, spline, sums_to
+from torch.distributions import Bernoulli, Normal
 from torch.testing import assert_close
 
 from suchthat import constraint
@@ -28,6 +32,43 @@ def test_importing_loads_no_solver_and_compiles_nothing():
     compiled = "suchthat.circuit.kernels.sweep.signatures"
     script = f"import sys, suchthat; print('oxidd' in sys.modules, {compiled})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False []"
+
+
+def test_the_core_needs_no_extra_and_a_missing_one_is_named():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["matplotlib", "pandas", "shapely", "sklearn"]))
+import subjects, suchthat, torch
+for name in subjects.SUBJECTS:
+    subjects.Model(name).double()(torch.randn(3, 4, 3).double())
+assert "torch._dynamo" not in sys.modules
+try:
+    suchthat.plot.density(subjects.Model("pal").layer(torch.zeros(3)))
+except ModuleNotFoundError as error:
+    print(error)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    assert b"matplotlib" in printed and b"pip install" in printed
+
+
+STEPS = {
+    "circuit": lambda x, k: adds_up.condition(Bernoulli(logits=x), k).rsample(),
+    "count": lambda x, k: sums_to.condition(Bernoulli(logits=x), k).rsample(),
+    "gaussian": lambda x, k: sums_to.condition(Normal(x, 1.0), k).rsample(),
+    "region": lambda x, k: below.log_prob(spline(x[..., None].expand(-1, 4, 3)), 1.0),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_no_python_loop_runs_over_the_rows(name):
+    def calls(rows):
+        x, k = torch.randn(rows, 4, requires_grad=True), torch.arange(rows) % 4
+        STEPS[name](x, k).sum().backward()
+        with cProfile.Profile() as profile:
+            STEPS[name](x, k).sum().backward()
+        return pstats.Stats(profile).total_calls
+
+    assert calls(400) < calls(8) + 200
 
 
 def test_compiling_leaves_the_random_state_alone():

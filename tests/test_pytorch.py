@@ -79,6 +79,19 @@ def difference(function, x, direction, size=1e-6):
     return (function(x + size * direction) - function(x - size * direction)) / (2 * size)
 
 
+def test_every_public_layer_and_distribution_is_a_subject():
+    def family(kind):
+        return {kind}.union(*map(family, kind.__subclasses__()))
+
+    covered = set()
+    for model in map(build, SUBJECTS):
+        made = model.made(torch.randn(3, 4, 3, dtype=torch.float64))
+        covered.update(*(type(x).__mro__ for x in (made, model.layer, *model.modules())))
+    ours = family(torch.nn.Module) | family(Distribution)
+    missing = {k.__name__ for k in ours - covered if k.__module__.startswith("suchthat.")}
+    assert missing == {"ConditionedComponents", "Deferred"}  # which others make on the way
+
+
 def test_gradient_is_the_slope(model, traits, x):
     gradient, direction = step(model, x)[1][0], torch.randn_like(x)
     assert gradient.isfinite().all() and gradient.abs().max() > 1e-4

@@ -224,3 +224,12 @@ def test_projecting_rows_of_a_parameter_onto_the_simplex():
         project_(weight, matrix, at_least=0.4, at_most=1)
     with pytest.raises(ValueError, match="Expected a parameter"):
         project_(weight, matrix.T, at_most=1)
+
+
+def test_a_weight_of_zero_gives_the_limit():
+    p, value = Bernoulli(logits=torch.randn(2, 3).double()), torch.tensor(2.0)
+    q, never = Normal(p.logits, 1.0), Rule(lambda y: y.sum() > 3, weight=0.0)
+    assert_close(teacher(p, never).marginals, p.probs)
+    assert variational_objective(q, q, alpha=0, beta=0) == 0
+    fixed = Multiplier(at_most=1.0, rate=0)
+    assert fixed(value) == fixed(value) == 0.5

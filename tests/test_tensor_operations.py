@@ -3,7 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from oracle import assert_compiles_right, bits, classes, one_hots
+from oracle import Enumeration, assert_compiles_right, bits, classes, one_hots
+from torch.distributions import Categorical
+
+from suchthat import constraint
+from suchthat.solvers import Sample
 
 NAMES = {
     "torch": torch,
@@ -13,6 +17,18 @@ NAMES = {
     "W": torch.tensor([0.1, 0.2, 0.3, 0.7]),
     "V": torch.tensor([3, -1, 2, 5]),
 }
+
+
+def assert_right_for_each_solver(predicate, p):
+    """The approximate ones get a row for each value, in which that value is certain."""
+    assert_compiles_right(predicate, p)
+    truth = Enumeration(predicate, p)
+    values = truth.values[0]
+    if isinstance(p, Categorical):
+        values = torch.nn.functional.one_hot(values, p.param_shape[-1])
+    for solver in ("product", Sample(2)):
+        found = constraint(predicate).log_prob(type(p)(values.double()), solver=solver)
+        assert torch.equal(found == 0, truth.holds[:, 0])
 
 
 def cases(text):
@@ -148,7 +164,7 @@ def cases(text):
     y
 """)
 def test_on_classes(expression):
-    assert_compiles_right(eval(f"lambda y: {expression}", NAMES), classes(4, 3))
+    assert_right_for_each_solver(eval(f"lambda y: {expression}", NAMES), classes(4, 3))
 
 
 @cases("""
@@ -159,7 +175,7 @@ def test_on_classes(expression):
     V @ y[:4] == 2 * y[4] + 2
 """)
 def test_on_bits(expression):
-    assert_compiles_right(eval(f"lambda y: {expression}", NAMES), bits(5))
+    assert_right_for_each_solver(eval(f"lambda y: {expression}", NAMES), bits(5))
 
 
 @cases("""
@@ -172,7 +188,7 @@ def test_on_bits(expression):
     y.nonzero()[:, 1].sum() == 2
 """)
 def test_on_one_hots(expression):
-    assert_compiles_right(eval(f"lambda y: {expression}", NAMES), one_hots(3, 3))
+    assert_right_for_each_solver(eval(f"lambda y: {expression}", NAMES), one_hots(3, 3))
 
 
 def writes_to_a_new_tensor(y):

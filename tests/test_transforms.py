@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from subjects import adds_up, envelope_of_a_network, spline, sums_to, triangle
+from subjects import adds_up, envelope_of_a_network, learned_world, spline, sums_to, triangle
 from torch import func
 from torch.autograd.function import once_differentiable
 from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
@@ -16,6 +16,7 @@ import suchthat
 from suchthat import UnsatisfiableError, constraint, constraint_loss, losses
 from suchthat.distributions import PoissonBinomial
 from suchthat.nn import PAL, KSubset
+from suchthat.teach import Multiplier
 from suchthat.transforms import eager, lifting
 
 # PyTorch's own forward mode and compiler set these off.
@@ -182,6 +183,20 @@ def test_sampled_moments_refuse_a_gradient():
     for statistic in (q.mean, q.marginals, q.entropy()):
         with pytest.raises(NotImplementedError, match="no gradient"):
             statistic.sum().backward()
+
+
+def test_a_multiplier_cannot_adapt_under_a_transform():
+    limit = Multiplier(at_most=1.0)
+    with pytest.raises(NotImplementedError, match="training mode"):
+        func.grad(limit)(torch.tensor(3.0))
+    assert func.grad(limit.eval())(torch.tensor(3.0)) == 2 and limit.weight == 0
+
+
+def test_a_world_refuses_a_gradient():
+    law, rows = learned_world(), torch.ones(2, 4, requires_grad=True)
+    for result in (law.log_prob(rows), law.given(rows).mean):
+        with pytest.raises(NotImplementedError, match="no gradient"):
+            (result.sum() + rows.sum()).backward()
 
 
 class Head(torch.nn.Module):

@@ -21,6 +21,11 @@ class Budget:
         seconds: Wall-clock time for tracing and compiling.
         nodes: The size of the formula and of the circuit. Memory grows with it, by under 1 kB
             a node.
+
+    Example:
+        >>> from suchthat import constraint
+        >>> constraint(lambda y: y.any(), budget=Budget(seconds=60)).budget
+        Budget(seconds=60, nodes=3000000)
     """
 
     seconds: float = 20.0

@@ -61,6 +61,12 @@ class Constraint:
     Its queries take the predicate's arguments, each for a whole batch. A distribution is random,
     a tensor is observed and may differ from row to row, and any other value is a constant.
     Calling the constraint itself runs the predicate on one example, so rules can use each other.
+
+    Example:
+        >>> import torch
+        >>> differ = constraint(lambda y: y[0] != y[1])
+        >>> differ, differ(torch.tensor([0, 1]))
+        (Constraint(<lambda>(y)), tensor(True))
     """
 
     @untraced

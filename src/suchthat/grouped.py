@@ -57,6 +57,13 @@ class Grouped(Distribution):
 
     Its batch is the groups: `log_prob`, `entropy` and KL have one value for each. Samples, modes
     and moments are flat, as the arguments were.
+
+    Example:
+        >>> from suchthat import constraint
+        >>> p = torch.distributions.Bernoulli(logits=torch.zeros(5))  # [entries]
+        >>> q = constraint(lambda y: y.sum() == 1).condition(p, index=torch.tensor([0, 0, 0, 0, 1]))
+        >>> q.marginals, q.entropy().exp()  # [entries] and [groups]
+        (tensor([0.2500, 0.2500, 0.2500, 0.2500, 1.0000]), tensor([4., 1.]))
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012

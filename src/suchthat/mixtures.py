@@ -72,6 +72,14 @@ class ConditionedMixture(Distribution):
     Attributes:
         components: The conditioned components, with batch shape `[*batch, components]`. One that
             is impossible has weight zero, and another stands in its place.
+
+    Example:
+        >>> from torch.distributions import Bernoulli, Categorical, Independent, MixtureSameFamily
+        >>> from suchthat import constraint
+        >>> probs = torch.tensor([[[0.5, 0.5], [1.0, 0.75]]])  # [*batch, components, *event]
+        >>> p = MixtureSameFamily(Categorical(torch.ones(1, 2)), Independent(Bernoulli(probs), 1))
+        >>> constraint(lambda y: y.all()).condition(p).weights
+        tensor([[0.2500, 0.7500]])
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012

@@ -44,6 +44,15 @@ class Conditioned(Distribution):
 
     With several random arguments, values and marginals are tuples in argument order, and
     `event_shape` is empty. Masked entries are zero in results and ignored in values.
+
+    Example:
+        >>> from suchthat import constraint
+        >>> p = Bernoulli(torch.tensor([[0.8, 0.5]]))  # [*batch, *event], as its values are
+        >>> q = constraint(lambda y: y[0] != y[1]).condition(p)
+        >>> q.marginals, q.mode
+        (tensor([[0.8000, 0.2000]]), tensor([[1., 0.]]))
+        >>> q.log_prob(torch.tensor([[0.0, 1.0]])).exp()  # [*batch]
+        tensor([0.2000])
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012

@@ -21,6 +21,14 @@ def read(path: str | os.PathLike[str]) -> Constraint:
     - `.geojson`: over a point of two coordinates, which must lie in one of the file's polygons.
     - `.smt2`: over a vector of the declared reals, and then one of the declared Booleans if there
       are any, in the order of their declarations.
+
+    Example:
+        >>> import tempfile, torch
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "either.cnf").write_text("p cnf 2 1\\n1 2 0\\n")
+        ...     either = read(Path(folder, "either.cnf"))
+        >>> either.log_prob(torch.distributions.Bernoulli(logits=torch.zeros(1, 2))).exp()
+        tensor([0.7500])
     """
     path = Path(path)
     if path.suffix.lower() not in _READERS:

@@ -25,6 +25,9 @@ class TNorm:
         tensor([0.3333])
     """
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
     def conjunction(self, truths: Tensor) -> Tensor:
         """The truth of `and`, over the first axis of truths from 0 to 1."""
         raise NotImplementedError("A TNorm must define conjunction(truths).")
@@ -68,7 +71,14 @@ def _scaled(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Product(TNorm):
-    """and is ab, and or is a + b - ab."""
+    """and is ab, and or is a + b - ab.
+
+    Example:
+        >>> from suchthat import constraint
+        >>> p = torch.distributions.Bernoulli(torch.tensor([[0.5, 0.8]]))
+        >>> constraint(lambda y: y[0] and y[1]).log_prob(p, solver=Product()).exp()
+        tensor([0.4000])
+    """
 
     def log_and(self, x: Tensor) -> Sloped:
         return x.sum(0), None
@@ -90,7 +100,14 @@ class Product(TNorm):
 
 
 class Godel(TNorm):
-    """and is the least truth, and or is the greatest. Ties share the gradient."""
+    """and is the least truth, and or is the greatest. Ties share the gradient.
+
+    Example:
+        >>> from suchthat import constraint
+        >>> p = torch.distributions.Bernoulli(torch.tensor([[0.5, 0.8]]))
+        >>> constraint(lambda y: y[0] and y[1]).log_prob(p, solver=Godel()).exp()
+        tensor([0.5000])
+    """
 
     def log_and(self, x: Tensor) -> Sloped:
         return self._chosen(x, x.amin(0))
@@ -109,6 +126,12 @@ class Lukasiewicz(TNorm):
 
     A long conjunction is mostly 0. So below a truth of 0.05 the loss follows its tangent, which
     grows with the conjuncts' total falsity.
+
+    Example:
+        >>> from suchthat import constraint
+        >>> p = torch.distributions.Bernoulli(torch.tensor([[0.5, 0.8]]))
+        >>> constraint(lambda y: y[0] and y[1]).log_prob(p, solver=Lukasiewicz()).exp()
+        tensor([0.3000])
     """
 
     def log_and(self, x: Tensor) -> Sloped:

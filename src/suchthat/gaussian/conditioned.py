@@ -27,6 +27,13 @@ class ConditionedGaussian(Distribution):
 
     With several random arguments, values are tuples in argument order, and `event_shape` is
     empty. Entries that a mask leaves out are zero in results and ignored in values.
+
+    Example:
+        >>> from suchthat import constraint
+        >>> p = Normal(torch.tensor([[1.0, 3.0]]), 1.0)  # [*batch, *event], as its values are
+        >>> q = constraint(lambda z: z.sum() == 0).condition(p)
+        >>> q.mean, q.variance
+        (tensor([[-1.,  1.]]), tensor([[0.5000, 0.5000]]))
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012

@@ -41,6 +41,13 @@ def counterexamples(
     On the upper side that is a point that should score no higher than the row, but scores higher.
     On the lower side it should score no lower, but does. Arguments are those of `Envelope`, and `x`
     is `[..., features]`. A row outside the bounds widens them for itself.
+
+    Example:
+        >>> class Valley(nn.Module):
+        ...     def forward(self, x):
+        ...         return (x[:, 0] - 1).abs()
+        >>> tuple(counterexamples(Valley(), {0: 1}, ([0], [3]), torch.tensor([[0.75]])))
+        (tensor([[0.]]), tensor([0.7500]))
     """
     problem, sign = state(model, directions, bounds, budget), sign_of(side)
     network = read(model, problem.inputs)

@@ -65,6 +65,13 @@ def fit(
         valid: Held-out `(x, y)` on which to choose the epoch and the side, in place of `x, y`.
         side: The envelope's side, or None for the one with the smaller loss.
         progress: Whether to show a bar, with the loss and the share of rows that are contradicted.
+
+    Example:
+        >>> model = nn.Sequential(nn.Linear(1, 8), nn.ReLU(), nn.Linear(8, 1))
+        >>> x = torch.linspace(0, 1, 20)[:, None]
+        >>> envelope = fit(model, {0: 1}, None, x, x.square(), epochs=2, progress=False)
+        >>> bool((envelope(x).diff(dim=0) >= 0).all())
+        True
     """
     check_tensor("x", x)
     if x.ndim != 2 or not x.numel():

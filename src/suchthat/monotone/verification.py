@@ -57,6 +57,13 @@ def verify(
 
     Arguments are those of `Envelope`, but every input needs finite bounds, and the budget is for
     the whole call. When it runs out, the status is `"unknown"`.
+
+    Example:
+        >>> class Valley(nn.Module):
+        ...     def forward(self, x):
+        ...         return (x[:, 0] - 1).abs()
+        >>> [verify(Valley(), {0: 1}, ([low], [3])).status for low in (0, 1)]
+        ['violated', 'monotone']
     """
     problem = state(model, directions, bounds, budget)
     refuse_unbounded(range(problem.inputs), problem.low, problem.high)

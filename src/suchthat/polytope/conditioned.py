@@ -120,6 +120,15 @@ class ConditionedRegion(OnBox):
     whose `log_prob` is then the probability of a second region. With several random arguments,
     values are tuples in argument order, and `event_shape` is empty. Masked entries are zero in
     results and ignored in values.
+
+    Its density is p(y) / P(C) inside the region, and zero outside.
+
+    Example:
+        >>> from suchthat import constraint
+        >>> square = torch.distributions.Uniform(torch.zeros(1, 2), 1.0)  # [*batch, *event]
+        >>> q = constraint(lambda y: y.sum() <= 1).condition(square)
+        >>> q.mean, q.log_prob(q.mean).exp()  # a triangle's centre, and one over its area
+        (tensor([[0.3333, 0.3333]]), tensor([2.]))
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012

@@ -39,6 +39,12 @@ class Sampled(Distribution):
         estimate: log P(C) and its standard error.
         exact: `[*batch]` bools. These rows' samples are exact and independent, by rejection. The
             others end Markov chains, and follow p(y | C) only approximately.
+
+    Example:
+        >>> from suchthat import constraint
+        >>> p = torch.distributions.Poisson(torch.ones(1, 3))  # [*batch, *event]
+        >>> constraint(lambda y: y.sum() == 2).condition(p, solver="sample").sample((3,)).sum(-1).T
+        tensor([[2., 2., 2.]])
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012

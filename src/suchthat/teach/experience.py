@@ -25,6 +25,13 @@ class Labels(Bundle):
         values: Class numbers or bits, or whatever `p.sample()` gives.
         weights: `[*batch]`, how much each row counts in the losses and in a `Bound`.
         known: Bools over the batch or the variables. Where False, the label is missing.
+
+    Example:
+        >>> from suchthat.teach import teacher
+        >>> p = torch.distributions.Categorical(torch.tensor([[0.25, 0.75]] * 2))
+        >>> teacher(p, Labels(torch.tensor([0, 0]), known=torch.tensor([True, False]))).marginals
+        tensor([[1.0000, 0.0000],
+                [0.2500, 0.7500]])
     """
 
     values: Tensor
@@ -40,6 +47,12 @@ class Rewards(Bundle):
 
     Args:
         values: `[*batch, actions]`.
+
+    Example:
+        >>> from suchthat.teach import teacher
+        >>> p = torch.distributions.Categorical(torch.tensor([[0.5, 0.5]]))
+        >>> teacher(p, Rewards(torch.tensor([[1.0, 3.0]]))).marginals
+        tensor([[0.2500, 0.7500]])
     """
 
     values: Tensor
@@ -53,6 +66,12 @@ class Rule(Bundle):
     Args:
         weight: A number, or one for each row. The default makes the rule hard. If the predicate
             has a parameter of this name, pass that by position.
+
+    Example:
+        >>> from suchthat.teach import teacher
+        >>> p = torch.distributions.Bernoulli(torch.tensor([[0.5]]))
+        >>> teacher(p, Rule(lambda y: y[0] == 1, weight=math.log(3))).marginals
+        tensor([[0.7500]])
     """
 
     def __init__(
@@ -65,6 +84,9 @@ class Rule(Bundle):
     ) -> None:
         self.constraint, self.args, self.kwargs = constraint(rule), args, kwargs
         self.weight = weight
+
+    def __repr__(self) -> str:
+        return f"Rule({self.constraint!r}, weight={self.weight})"
 
     @property
     def is_hard(self) -> bool:
@@ -81,6 +103,12 @@ class Bound(Bundle):
         at_least, at_most: A number, or one for each row or group.
         per: `"batch"` bounds the mean over all rows, and `"row"` each row. A tensor gives each
             row's group, and bounds the mean of each group that has any rows.
+
+    Example:
+        >>> from suchthat.teach import teacher
+        >>> p = torch.distributions.Bernoulli(torch.tensor([[0.5, 0.5]]))
+        >>> teacher(p, Bound(torch.ones(2), at_least=1.5)).marginals  # the expected number of ones
+        tensor([[0.7500, 0.7500]])
     """
 
     feature: Tensor | float | Constraint | Rule

@@ -7,9 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import UnsatisfiableError
+from ..transforms import Lifting, eager_with
 from .experience import Limit, interval
 
 __all__ = ["Multiplier", "project_"]
+
+
+def _if_fixed(call: Lifting) -> Tensor:
+    if call.args[0].training and call.args[0].rate and torch.is_grad_enabled():
+        raise NotImplementedError(
+            "In training mode a Multiplier changes its weight, which torch.func forbids. Call "
+            "eval() for the transform, and adapt the weight by a call outside it."
+        )
+    return call.lift()
 
 
 class Multiplier(nn.Module):
@@ -62,6 +72,11 @@ class Multiplier(nn.Module):
         self.register_buffer("high", high.clone(), persistent=False)
         self.register_buffer("weight", torch.zeros_like(low))
 
+    def extra_repr(self) -> str:
+        ends = f"at_least={self.low.tolist()!s:.80}, at_most={self.high.tolist()!s:.80}"
+        return f"{ends}, rate={self.rate}, stiffness={self.stiffness}"
+
+    @eager_with(_if_fixed)
     def forward(self, value: Tensor) -> Tensor:
         if value.shape != self.weight.shape:
             raise ValueError(
@@ -74,7 +89,7 @@ class Multiplier(nn.Module):
         shifted = value.to(weight.dtype) - weight / self.stiffness
         push = self.stiffness * (shifted.detach().clamp(low, high) - shifted)
         penalty = (push.square() - weight.square()).sum() / (2 * self.stiffness)
-        if self.training and torch.is_grad_enabled():
+        if self.training and self.rate and torch.is_grad_enabled():
             self.weight.lerp_(push.detach().to(self.weight), self.rate / self.stiffness)
         return penalty.to(value.dtype)
 

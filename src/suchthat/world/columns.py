@@ -14,8 +14,11 @@ from torch import Tensor
 from ..errors import name_rows
 from ..extras import require
 from ..plan import Array
+from ..transforms import final
 
 __all__ = ["Column", "Columns", "Rows", "Table"]
+
+_NO_GRADIENT = "A world has no gradient for its rows. Detach them."
 
 Name = str | int
 
@@ -183,7 +186,8 @@ class Rows(NamedTuple):
     def deliver(self, result: Array, shape: Sequence[int] | None = None) -> Tensor:
         """A result with a row for each of these, in their shape."""
         shape = (*(self.shape if shape is None else shape), *result.shape[1:])
-        return torch.from_numpy(result).reshape(shape).to(self.like)
+        tensor = torch.from_numpy(result).reshape(shape).to(self.like)
+        return final(tensor, self.like, message=_NO_GRADIENT) if self.like.requires_grad else tensor
 
 
 class Columns(tuple[Column, ...]):
@@ -238,6 +242,8 @@ class Columns(tuple[Column, ...]):
         narrow = getattr(x, "dtype", None) in (torch.float32, np.float32)
         device = x.device if isinstance(x, Tensor) else "cpu"
         like = torch.empty(0, dtype=torch.float32 if narrow else torch.float64, device=device)
+        if isinstance(x, Tensor) and x.requires_grad:
+            like = final(like, x, message=_NO_GRADIENT)
         table = Table.of(x)
         values = self.encode(table)
         if check:

@@ -14,6 +14,7 @@ from ..budget import Budget
 from ..dependent import Dependent
 from ..errors import UnsatisfiableError, name_rows, positions, refuse_impossible
 from ..plan import Array, Plan
+from ..transforms import eager_queries
 from ..values import Solutions
 from . import constraining
 from .columns import Columns, Rows
@@ -22,6 +23,7 @@ from .weighted import Weighted, queries
 __all__ = ["Conditional"]
 
 
+@eager_queries
 class Conditional(Dependent):
     """p(columns | what each row gives). `World.given` and `Constraint.condition` make one.
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..archives import Archive, Format
 from ..circuit import Circuit
+from ..transforms import eager, eager_queries
 from .columns import Column, Columns, Rows, locate
 from .conditional import Conditional
 from .weighted import Weighted, queries
@@ -21,6 +22,7 @@ _FORMAT = Format("world", 1)
 _INDICES = ("leaf_starts", "edge_starts", "left", "right")
 
 
+@eager_queries
 class World(Conditional):
     """A probabilistic circuit over features. `learn`, `load` and `read_psdd` make one.
 
@@ -29,6 +31,12 @@ class World(Conditional):
 
     Attributes:
         columns: Each column's name and categories.
+
+    Example:
+        >>> from suchthat.world import learn
+        >>> world = learn([[0, 0], [1, 1]] * 50, hidden=False)
+        >>> world.given([[1, float("nan")]]).mean.round()  # [rows, columns]
+        tensor([[1., 1.]], dtype=torch.float64)
     """
 
     def __init__(self, columns: Columns, form: Weighted) -> None:
@@ -48,6 +56,7 @@ class World(Conditional):
             self.columns.check(rows.values)
         return rows.deliver(logs if self.columns.continuous.any() else logs.clip(max=0))
 
+    @eager
     def given(self, x: Any = None, columns: Collection[Hashable] | None = None) -> Conditional:
         """The distribution of each row's missing values, given its others.
 

@@ -1,11 +1,13 @@
 """What a model predicts on average over the values that are missing."""
 
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from ..plan import Array
+from ..transforms import Lifting, eager_with
 from .columns import Rows
 from .conditional import Conditional, generator
 from .distribution import World
@@ -34,6 +36,11 @@ class Prediction(NamedTuple):
     standard_error: Tensor
 
 
+def _sampled_if_asked(call: Lifting) -> Any:
+    return replace(call, random=call.kwargs.get("method") == "sample").lift()
+
+
+@eager_with(_sampled_if_asked)
 def expected_prediction(
     model: Any,
     world: World,
