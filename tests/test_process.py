@@ -5,6 +5,9 @@ import multiprocessing
 import pstats
 import subprocess
 import sys
+import threading
+import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -98,6 +101,18 @@ def test_calls_from_several_threads(two_threads):
 
     with ThreadPoolExecutor(4) as pool:
         assert_close(list(pool.map(log_prob, range(12))), list(map(log_prob, range(12))))
+
+
+def test_threads_leave_the_warning_filters_alone():
+    first_is_in, filters = threading.Event(), list(warnings.filters)
+
+    def check(seconds):  # the second call starts within the first, and would end after it
+        rule = constraint(lambda y: first_is_in.set() or time.sleep(seconds) or y.any())
+        return rule.check(torch.ones(100, 2))
+
+    with ThreadPoolExecutor(2) as pool:
+        calls = [pool.submit(check, 0.05), first_is_in.wait() and pool.submit(check, 0.1)]
+    assert all(call.result().all() for call in calls) and warnings.filters == filters
 
 
 def in_a_child(_):

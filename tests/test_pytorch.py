@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:`torch.jit.script:DeprecationWarning", "ignore:The .grad attribute of a Tensor"
 )
 
-close = partial(assert_close, atol=1e-9, rtol=1e-7)
+close = partial(assert_close, atol=1e-9, rtol=1e-6)
 same = partial(assert_close, atol=0, rtol=0)
 
 

@@ -1,5 +1,6 @@
 """Running a predicate on plain values, which is what it means."""
 
+import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from .modes import Batchable, Strict, Tolerant
 __all__ = ["Runner"]
 
 _WORTH_BATCHING = 16
+_FILTERS = threading.RLock()  # two threads in catch_warnings can leave all warnings off for good
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Runner:
         """The answers from one run on all rows, if the predicate allows that."""
         run = torch.vmap(lambda *row: verdict(self._run(row, Batchable(not self.real))))
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with _FILTERS, warnings.catch_warnings(action="ignore"):
                 return run(*self.rows.values()).to(next(iter(self.rows.values())).device)
         except Exception:  # a real error comes again from the row that has it
             return None
