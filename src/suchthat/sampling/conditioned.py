@@ -144,7 +144,8 @@ class Sampled(Distribution):
             }
         holds = self._query.judge.holds({name: x.detach() for name, x in values.items()})
         inside = (holds.to(logs.device) & possible).view(shape)
-        return (logs.view(shape) - self.estimate.log_prob).masked_fill(~inside, -math.inf)
+        total = self.estimate.log_prob
+        return (logs.view(shape) - total).masked_fill(~inside, -math.inf).to(total.dtype)
 
     @cached_property
     def _samples(self) -> dict[str, Tensor]:
