@@ -48,6 +48,23 @@ def musk():
     return x[:, :-1], torch.from_numpy(molecule), x[first, -1]
 
 
+def uci(name):
+    """The 20 splits of a regression set, stacked, and the deviation of each one's targets.
+
+    A ninth of each training set validates. Inputs and targets are in units of the rest.
+    """
+    with np.load(data_folder("uci") / f"{name}.npz") as file:
+        x, y, masks = (torch.from_numpy(file[key]) for key in ("X", "y", "test_mask"))
+    table = torch.column_stack([x[:, x.amin(0) < x.amax(0)], y]).double()
+    generator = torch.Generator().manual_seed(0)
+    rest = torch.stack([table[~m][torch.randperm((~m).sum(), generator=generator)] for m in masks])
+    valid, train = rest.tensor_split([rest.shape[1] // 9], 1)
+    deviation, mean = torch.std_mean(train, 1, keepdim=True)
+    parts = train, valid, torch.stack([table[mask] for mask in masks])
+    parts = [((part - mean) / deviation).float() for part in parts]
+    return Splits(*(Rows(part[..., :-1], part[..., -1]) for part in parts)), deviation[:, 0, -1]
+
+
 def scaled(x, like):
     """`x` in units of the mean and deviation of `like`. Binary columns stay as they are."""
     binary = ((like == 0) | (like == 1)).all(0)

@@ -13,7 +13,7 @@ from .integration import integrate
 from .semantic_loss import constraint_loss
 
 if TYPE_CHECKING:
-    from . import world
+    from . import bayes, world
 
 __all__ = [
     "Budget",
@@ -22,6 +22,7 @@ __all__ = [
     "TooComplexError",
     "UnsatisfiableError",
     "UnsupportedError",
+    "bayes",
     "constraint",
     "constraint_loss",
     "distributions",
@@ -39,6 +40,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "world":  # on first use, so that importing the package stays light
-        return importlib.import_module(".world", __name__)
+    if name in ("bayes", "world"):  # on first use, so that importing the package stays light
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

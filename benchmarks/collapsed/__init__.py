@@ -1,0 +1,1 @@
+"""The networks and the baselines with which collapsed prediction is compared."""
