@@ -13,6 +13,7 @@ from suchthat import bayes
 
 REGRESSORS = [(13, 50, 2), (64, 256, 256, 2), (90, 1000, 1000, 500, 50, 2)]
 CLASSIFIERS = [(784, 100, 10), "convolutional", (512, 1024, 512, 1000), (128, 3100)]
+OPTIONS = [{"weights": n} for n in (2, 6, 12)] + [{"layer": -2}, {"layer": -2, "units": 2}]
 
 
 def collect(widths):
@@ -43,7 +44,7 @@ def against_passes(predict, models, x):
         lambda: predict(x),
         lambda: predict(x).log_prob(y),
     )
-    plain, *ours = milliseconds(*steps)
+    plain, *ours = milliseconds(*steps, rounds=2)
     return f"{plain:.3g}: " + ", ".join(f"{time / plain:.2f}x" for time in ours)
 
 
@@ -69,27 +70,19 @@ def memory(features, classes, rows):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    print("| Network | 1 row | 100 rows | 1,000 rows |\n|---|---|---|---|")
+    print("| Network | 1 row | 32 rows | 512 rows |\n|---|---|---|---|")
     for widths in REGRESSORS + CLASSIFIERS:
         snapshots, models = collect(widths)
         kind = bayes.CollapsedRegressor if widths in REGRESSORS else bayes.CollapsedClassifier
-        cells = (against_passes(kind(snapshots), models, inputs(widths, n)) for n in (1, 100, 1000))
+        cells = (against_passes(kind(snapshots), models, inputs(widths, n)) for n in (1, 32, 512))
         print(f"| {label(widths)} | {' | '.join(cells)} |", flush=True)
 
     print("\n| Collapsed, in µs a row | Predict | `log_prob` | `icdf` |\n|---|---|---|---|")
     snapshots, _ = collect(REGRESSORS[0])
-    for options in (
-        {"weights": 2},
-        {"weights": 6},
-        {"weights": 12},
-        {"layer": -2},
-        {"layer": -2, "units": 2},
-    ):
+    for options in OPTIONS:
         call = ", ".join(f"{name}={value}" for name, value in options.items())
-        print(
-            f"| `{call}` | {queries(snapshots, 20 if options.get('weights') == 12 else 200, **options)} |",
-            flush=True,
-        )
+        rows = 20 if options.get("weights") == 12 else 200
+        print(f"| `{call}` | {queries(snapshots, rows, **options)} |", flush=True)
 
     print("\n| Features | Classes | Rows | Extra memory, MB |\n|---|---|---|---|")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:

@@ -54,6 +54,7 @@ class Oracle:
         self.both = torch.cat([weight, bias[..., None]], -1)
         low, high = self.both.aminmax(dim=0)
         scores, chosen = (high - low)[:, :-1] * inputs.abs(), [0]
+        scores += 1e-30 * torch.arange(len(inputs))  # a tie goes to the later feature
         if layer == -2:
             reach = (scores.sum(1) + (high - low)[:, -1]) / 2
             sway = last[-1, 0].abs() * ((levels[-1] + reach).relu() - (levels[-1] - reach).relu())
@@ -252,17 +253,27 @@ def test_class_log_probabilities_in_float32_at_any_scale(gap, width):
         )
         seconds = [1 / (1 + mpmath.exp(logit - gap)) for logit in (-half, half)]
         expected = float(mpmath.log(sum(first / (first + second) for second in seconds) / 2))
-    p = CollapsedClassifier(snapshots, spread=1)(torch.ones(1, 1))
-    assert p.logits[0, 0].item() == pytest.approx(expected, rel=1e-6, abs=1e-5)
+    for gradients in False, True:
+        p = CollapsedClassifier(snapshots, spread=1)(torch.ones(1, 1, requires_grad=gradients))
+        assert p.logits[0, 0].item() == pytest.approx(expected, rel=1e-6, abs=1e-5)
 
 
-def test_a_large_batch_of_classes_equals_its_parts():
-    predict, x = (
-        CollapsedClassifier(wander(network(3, 9, 70), 5), spread=(1, 4)),
-        torch.randn(1000, 3),
-    )
-    assert_close(predict(x).logits[::100], predict(x[::100]).logits)
-    assert_close(predict(x).probs.sum(1), torch.ones(1000))
+@pytest.mark.parametrize("size", [0, 0.01, 1, 100])
+@pytest.mark.parametrize("spread", [0, (0.01, 30)])
+def test_classes_in_float32_equal_those_in_float64(size, spread):
+    model = nn.Linear(9, 70, bias=size > 0)  # with no size, all logits tie
+    predict, x = CollapsedClassifier(wander(model), spread=spread), size * torch.randn(50, 9)
+    found = predict(x)
+    expected = predict.double()(x.double()).logits.float()
+    assert_close(found.logits, expected, rtol=1e-5, atol=1e-5 * max(size, 1))
+    assert_close(found.probs.sum(1), torch.ones(50))
+
+
+def test_a_row_that_is_not_a_number_gives_no_number():
+    snapshots, x = wander(network(3, 5, 2)), torch.tensor([[0, math.nan, 0]])
+    assert CollapsedRegressor(snapshots)(x).log_prob(0).isnan()
+    with pytest.raises(ValueError, match="nan"):
+        CollapsedClassifier(snapshots)(x)
 
 
 def test_classes_have_gradients_for_inputs():

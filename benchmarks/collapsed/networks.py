@@ -15,8 +15,9 @@ from training import mlp
 from suchthat import bayes
 
 SETS = "boston", "concrete", "yacht", "energy", "naval"
-STOPS, DIGIT_STOPS = (100, 200, 400, 800), (20, 60)
-HIDDEN = 50
+KINDS = "perceptron", "convolutional"
+STOPS, DIGIT_STOPS = (100, 200, 400, 800), (10, 20, 60)
+HIDDEN, KEEP = 50, 20
 CACHE = Path(tempfile.gettempdir()) / "suchthat-snapshots"
 
 
@@ -104,10 +105,11 @@ def classifiers(kind, seed):
     return torch.stack(history)
 
 
-def replay(model, history):
-    """The snapshots that a training loop with these weights would have collected."""
-    snapshots = bayes.Snapshots(model, keep=len(history))
-    for weights in history:
+def replay(model, history, stops, **options):
+    """At each stop, the snapshots of a loop that collected these weights after every epoch."""
+    snapshots = bayes.Snapshots(model, **options)
+    for epoch, weights in enumerate(history, 1):
         vector_to_parameters(weights, model.parameters())
         snapshots.collect()
-    return snapshots
+        if epoch in stops:
+            yield snapshots

@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -45,11 +46,6 @@ class Call(NamedTuple):
     input: Tensor
     output: Tensor
 
-    @property
-    def features(self) -> Tensor:
-        """The input, as `[rows, features]`."""
-        return at_least_float32(self.input if self.input.ndim == 2 else rows(self.input))
-
     def again(self) -> Tensor:
         """The output, before anything changed it in place."""
         return nn.functional.linear(self.input, self.layer.weight, self.layer.bias)
@@ -60,18 +56,16 @@ class _Tape(NamedTuple):
     calls: deque[Call]
 
 
-class _Recorder(NamedTuple):
-    """A forward hook. Each thread has its own tape."""
-
-    number: int
-
-    def __call__(self, layer: nn.Linear, args: Any, kwargs: Any, output: Tensor) -> None:
-        if tape := _TAPE.get():
-            tape.numbers.append(self.number)
-            tape.calls.append(Call(self.number, layer, [*args, *kwargs.values()][0], output))
-
-
 _TAPE: ContextVar[_Tape | None] = ContextVar("tape", default=None)
+
+
+def _record(number: int, layer: nn.Linear, input: Tensor) -> Tensor:
+    """A linear layer's `forward`, which writes to this thread's tape. A hook costs much more."""
+    output = nn.functional.linear(input, layer.weight, layer.bias)
+    if tape := _TAPE.get():
+        tape.numbers.append(number)
+        tape.calls.append(Call(number, layer, input, output))
+    return output
 
 
 class Ensemble(nn.Module):
@@ -106,8 +100,8 @@ class Ensemble(nn.Module):
         )
         for member in self.members:
             for number, name in enumerate(plain):
-                hook: Any = _Recorder(number)
-                member.get_submodule(name).register_forward_hook(hook, with_kwargs=True)
+                layer = member.get_submodule(name)
+                layer.forward = partial(_record, number, layer)  # type: ignore[arg-type]
         like = next(self.boxes.buffers())
         self.register_buffer("spreads", _ladder(spread, len(snapshots)).to(like))
         self.register_buffer("scale", like.new_ones(()))
@@ -164,7 +158,8 @@ class Ensemble(nn.Module):
 
 
 def rows(tensor: Tensor) -> Tensor:
-    return at_least_float32(tensor.reshape(-1, tensor.shape[-1]))
+    """As a matrix, in float32 or wider."""
+    return at_least_float32(tensor if tensor.ndim == 2 else tensor.reshape(-1, tensor.shape[-1]))
 
 
 def alike(a: Tensor, b: Tensor) -> bool:

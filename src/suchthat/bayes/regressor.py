@@ -14,6 +14,7 @@ from ..errors import UnsupportedError
 from .components import Rectified, Sum
 from .ensemble import Call, Ensemble, Spread, alike, rows
 from .predictive import Predictive
+from .selection import strongest_of_one
 from .snapshots import Snapshots
 from .uniforms import MOST_WIDTHS
 
@@ -106,8 +107,8 @@ class CollapsedRegressor(Ensemble):
 
     def _read_last(self, newest: Call, *, passes: Passes) -> list[Tensor]:
         """Centres, raw variances `[snapshots, rows]`, and widths `[uniforms, snapshots, rows]`."""
-        box, features = self._box(newest), newest.features
-        chosen = _largest(features.detach().abs() * box.weight_range[0], self.weights).T
+        box, features = self._box(newest), rows(newest.input)
+        chosen = strongest_of_one(features, box.weight_range[0], self.weights).T.contiguous()
         starts = torch.arange(len(features), device=features.device) * features.shape[1]
         places = (starts + chosen).flatten()
         outputs, inputs, layers = [], [], []
@@ -133,7 +134,7 @@ class CollapsedRegressor(Ensemble):
         """Centres, raw variances, and each unit's widths, gain and level, all by snapshot."""
         if len(newest) < 2 or not alike(newest[1].input, (level := newest[0].again()).relu()):
             raise _no_hidden_layer()
-        box, sizes = self._box(newest[0]), newest[0].features.detach().abs()
+        box, sizes = self._box(newest[0]), rows(newest[0].input).detach().abs()
         reach = (sizes @ box.weight_range.T + box.bias_range) / 2
         sway = (rows(level) + reach).relu() - (rows(level) - reach).relu()
         units = _largest(sway.detach() * newest[1].layer.weight[0].abs(), self.units)
@@ -142,13 +143,13 @@ class CollapsedRegressor(Ensemble):
         middles, ranges = box.weight[places], box.weight_range[places]
         readings = []
         for hidden, last in passes:
-            features, (mean, raw) = hidden.features, rows(last.output).unbind(-1)
+            features, (mean, raw) = rows(hidden.input), rows(last.output).unbind(-1)
             own = hidden.layer.weight[units].to(middles).scatter(-1, chosen, middles)
             levels = (own * features[:, None]).sum(-1) + box.bias[units]
             values = features.gather(1, chosen.flatten(1)).view(chosen.shape)
             widths = torch.cat([values.abs() * ranges, box.bias_range[units][..., None]], -1)
             gains = last.layer.weight[0][units].to(mean)
-            rest = mean - (gains * last.features.gather(1, units)).sum(-1)
+            rest = mean - (gains * rows(last.input).gather(1, units)).sum(-1)
             readings.append((rest, raw, widths, gains, levels))
         return [torch.stack(parts) for parts in zip(*readings, strict=True)]
 
