@@ -1,4 +1,4 @@
-"""Collapsed prediction on five UCI sets and MNIST, beside a network, a mixture, SWAG and Laplace."""
+"""Collapsed prediction on UCI sets and MNIST, beside a network, a mixture, SWAG and Laplace."""
 
 import collections
 import math

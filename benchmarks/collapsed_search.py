@@ -13,7 +13,7 @@ from training import describe
 from suchthat import bayes
 
 ROWS = 120  # of each split's validation rows, which only naval exceeds
-SPREADS = 0.25, 0.5, 1, 2, (1 / 32, 1), (1 / 64, 4), (1 / 8, 4)
+SPREADS = 0.25, 1, 2, (1 / 16, 2), (1 / 8, 4), (1 / 256, 4), (1 / 256, 8), (1 / 1024, 16)
 # Each setting departs from the defaults, in the options of Snapshots and of the regressor.
 SETTINGS = [
     ({}, [{}]),
@@ -21,7 +21,7 @@ SETTINGS = [
     ({"fade": 1}, [{}]),
     ({"fade": 4}, [{}]),
     ({}, [{"spread": spread} for spread in SPREADS]),
-    ({}, [{"weights": 0}, {"weights": 6}, {"layer": -2}, {"layer": -2, "spread": (1 / 4, 8)}]),
+    ({}, [{"weights": 0}, {"weights": 6}, {"layer": -2}, {"layer": -2, "spread": 1}]),
     ({}, [{"floor": 0.01}, {"floor": 0.1}]),
     ({"keep": 5}, [{}]),
     ({"keep": 40}, [{}]),

@@ -16,7 +16,7 @@ from ..errors import UnsupportedError
 from .snapshots import Snapshots, State, at_least_float32, full_name, linear_layers
 
 Spread = float | tuple[float, float]
-_SCALES = [2.0**power for power in sorted(range(-6, 7), key=abs)]  # a tie goes to the mildest
+_SCALES = [2.0**power for power in sorted(range(-8, 17), key=abs)]  # a tie goes to the mildest
 _TRANSPARENT = nn.Identity, nn.Dropout, nn.Flatten
 
 

@@ -52,7 +52,7 @@ class CollapsedRegressor(Ensemble):
         *,
         layer: int = -1,
         units: int = 1,
-        spread: Spread = (1 / 16, 2),
+        spread: Spread = (1 / 64, 4),
         floor: float = 0.3,
     ) -> None:
         if layer not in (-1, -2):
