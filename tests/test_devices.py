@@ -14,8 +14,9 @@ from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
+from wandering import network, wander
 
-from suchthat import constraint, constraint_loss, losses, teach
+from suchthat import bayes, constraint, constraint_loss, losses, teach
 from suchthat.distributions import Spline
 from suchthat.nn import KSubset
 
@@ -191,5 +192,18 @@ def test_teaching(device):
         penalty = teach.Multiplier(at_most=0.0)(x.square().mean())
         projected = teach.project_(x.detach().clone(), x.detach()[0, :1], at_most=0)
         return [*losses, penalty, projected, q.marginals, q.log_prob(q.mode), q.weights]
+
+    assert_same_on(device, results)
+
+
+def test_collapsed_predictions(device):
+    snapshots = wander(network(3, 5, 2))
+
+    def results(x):
+        found = [bayes.CollapsedClassifier(snapshots).to(x.device)(x).probs]
+        for layer in -1, -2:
+            p = bayes.CollapsedRegressor(snapshots, layer=layer).to(x.device)(x)
+            found += [p.log_prob(x[..., 0]), p.cdf(0), p.variance, 0 * p.sample()]
+        return found
 
     assert_same_on(device, results)

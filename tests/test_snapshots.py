@@ -107,6 +107,16 @@ def test_a_predictor_is_a_module_of_its_own(predictor):
 
 
 @both
+def test_a_model_may_change_its_type(predictor):
+    snapshots = wander(network(3, 5, 2))
+    expected = predictor(snapshots)(X).log_prob(Y).double()
+    snapshots.model.double()
+    assert_close(predictor(snapshots)(X.double()).log_prob(Y), expected, rtol=0, atol=1e-5)
+    snapshots.collect()
+    assert predictor(snapshots)(X.double()).log_prob(Y).dtype == torch.float64
+
+
+@both
 def test_threads_and_batch_shapes(predictor):
     predict = predictor(wander(network(3, 5, 2)))
     expected = predict(X).log_prob(Y)
@@ -132,6 +142,8 @@ class Custom(nn.Module):
 def test_the_last_layer_is_the_one_that_runs_last(options):
     snapshots, plain = wander(Custom()), Snapshots(network(3, 2, 2))
     snapshots.model(X)
+    snapshots.model.snapshots = snapshots
+    assert CollapsedRegressor(snapshots).members[0].snapshots is None
     for state in snapshots:
         names = (name.replace("body", "0").replace("head", "2") for name in state)
         plain.model.load_state_dict(dict(zip(names, state.values(), strict=True)))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.distributions import Categorical
 
 from ..errors import UnsupportedError
@@ -59,11 +60,14 @@ class CollapsedClassifier(Ensemble):
             logits, features = rows(call.output), rows(call.input)
             if tally is None:
                 box = self._box(call)
-                plain = logits.is_cpu and not logits.requires_grad
-                fused = plain and box.weight.dtype == call.layer.weight.dtype == torch.float32
                 chosen = strongest_of_each(features, box.weight_range)
-                tally = (FusedTally if fused else Tally)(box, chosen)
+                tally = (FusedTally if _can_fuse(call) else Tally)(box, chosen)
             tally.add(logits, features, call.layer.weight, spread)
         assert tally is not None
         validate = None if len(logits) else False  # PyTorch's check fails on an empty batch
         return Categorical(logits=tally.result().view(call.output.shape), validate_args=validate)
+
+
+def _can_fuse(call: Call) -> bool:
+    derivatives = call.output.requires_grad or unpack_dual(call.output).tangent is not None
+    return call.output.is_cpu and call.layer.weight.dtype == torch.float32 and not derivatives

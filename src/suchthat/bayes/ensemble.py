@@ -33,9 +33,10 @@ class Box(nn.Module):
         weight = snapshots.box(full_name(name, "weight"))
         absent = weight[0].new_zeros(2, layer.out_features)
         bias = absent if layer.bias is None else snapshots.box(full_name(name, "bias"))
+        like = at_least_float32(layer.weight[:0])
         for part, (middle, width) in ("weight", weight), ("bias", bias):
-            self.register_buffer(part, middle.to(layer.weight.device))
-            self.register_buffer(f"{part}_range", width.to(layer.weight.device))
+            self.register_buffer(part, middle.to(like))
+            self.register_buffer(f"{part}_range", width.to(like))
 
 
 class Call(NamedTuple):
@@ -96,7 +97,7 @@ class Ensemble(nn.Module):
             raise _unsuitable("It has no plain one.")
         self.boxes = nn.ModuleList(Box(snapshots, *entry) for entry in plain.items())
         self.members = nn.ModuleList(
-            _frozen(snapshots.model, tensors, snapshots[i]) for i in range(len(snapshots))
+            _frozen(snapshots, tensors, snapshots[i]) for i in range(len(snapshots))
         )
         for member in self.members:
             for number, name in enumerate(plain):
@@ -115,6 +116,7 @@ class Ensemble(nn.Module):
     def calibrate(self, x: Any, y: Tensor) -> Self:
         """Set `scale`, a factor on every range, to the power of two that suits held-out rows."""
         shape, readings = self._read((x,), {})
+        y = torch.as_tensor(y, device=self.scale.device)
         if y.shape not in (shape, (*shape, 1)) or not y.numel() or not y.isfinite().all():
             raise ValueError(
                 f"y must hold a finite target for each of one or more rows, in shape {list(shape)}."
@@ -122,7 +124,7 @@ class Ensemble(nn.Module):
             )
         readings = list(readings)
         predictions = (self._predict(shape, readings, self.spreads * s) for s in _SCALES)
-        scores = [float(p.log_prob(y.view(shape)).mean()) for p in predictions]
+        scores = [float(p.log_prob(y.reshape(shape)).mean()) for p in predictions]
         self.scale.fill_(_SCALES[scores.index(max(scores))])
         return self
 
@@ -192,20 +194,21 @@ def _is_plain(layer: nn.Linear) -> bool:
 
 def _known_last_layer(module: Any) -> Any:
     """The last layer, if that is clear without running the model."""
-    if type(module).forward is nn.Sequential.forward:
+    if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
         layers = [layer for layer in module if not isinstance(layer, _TRANSPARENT)]
         return _known_last_layer(layers[-1]) if layers else None
     return None if linear_layers(module).keys() - {""} else module
 
 
-def _frozen(model: nn.Module, tensors: State, state: State) -> nn.Module:
+def _frozen(snapshots: Snapshots, tensors: State, state: State) -> nn.Module:
     """A copy of a model with a snapshot's tensors in place of its own."""
-    held = (value for module in model.modules() for value in vars(module).values())
-    copies = {id(t): t.detach() for t in held if isinstance(t, Tensor) and not t.is_leaf}
+    held = (value for module in snapshots.model.modules() for value in vars(module).values())
+    copies: dict[int, Any] = {id(snapshots): None}  # a model may hold its own snapshots
+    copies |= {id(t): t.detach() for t in held if isinstance(t, Tensor) and not t.is_leaf}
     for name, own in tensors.items():
         value = state[name].to(own, copy=True)
         copies[id(own)] = nn.Parameter(value, False) if isinstance(own, nn.Parameter) else value
-    return copy.deepcopy(model, copies).eval()
+    return copy.deepcopy(snapshots.model, copies).eval()
 
 
 def _ladder(spread: Spread, count: int) -> Tensor:

@@ -22,7 +22,7 @@ def strongest_of_each(features: Tensor, ranges: Tensor) -> Tensor:
 
 
 def _choose(search: Any, features: Tensor, ranges: Tensor, count: int) -> Tensor:
-    sizes, spans = (t.float().contiguous().numpy(force=True) for t in (features, ranges))
+    sizes, spans = (t.detach().cpu().float().contiguous().numpy() for t in (features, ranges))
     chosen = np.zeros((len(features), count), np.int32)
     if count:
         share(search, [spans], [sizes, chosen], [], spans.size)

@@ -72,7 +72,8 @@ class Snapshots:
         for name in self._linear_names() & state.keys():
             value = at_least_float32(state[name])
             low, high = (
-                side.get(name, value).lerp(value, pull) for side in (self._low, self._high)
+                side.get(name, value).to(value).lerp(value, pull)
+                for side in (self._low, self._high)
             )
             self._low[name], self._high[name] = low.minimum(value), high.maximum(value)
 

@@ -35,7 +35,7 @@ def ramp(order: int, x: Tensor, widths: Tensor) -> Tensor:
 class _Ramp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, order: int, x: Tensor, widths: Tensor) -> Tensor:
-        points, sizes = (t.flatten(0, -2).contiguous().numpy(force=True) for t in (x, widths))
+        points, sizes = (t.detach().cpu().flatten(0, -2).contiguous().numpy() for t in (x, widths))
         values = np.empty_like(points)
         share(_ramps, [order], [points, sizes, values], [], x.shape[-1] << widths.shape[-1] + 3)
         result = torch.from_numpy(values).view(x.shape).to(x.device)
