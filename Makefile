@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench test-gpu bench-gpu cuda
 
 demo: .venv/ready
 	$(BIN)/python examples/digit_sums.py
@@ -17,6 +17,21 @@ bench: .venv/ready
 	$(BIN)/python benchmarks/circuits.py
 	$(BIN)/python benchmarks/compiling.py
 	$(BIN)/python benchmarks/counts.py
+
+# Every test that needs a GPU: first through the host, then on the CUDA kernels.
+test-gpu: export NUMBA_ENABLE_CUDASIM = 0
+test-gpu: cuda
+	SUCHTHAT_CUDA_KERNELS=0 $(BIN)/pytest -W default tests -k "cuda and not test_cuda"
+	SUCHTHAT_CUDA_KERNELS=1 $(BIN)/pytest -W default tests -k cuda
+
+bench-gpu: cuda
+	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
+	$(BIN)/python benchmarks/gpu.py
+
+# On a machine with a GPU, installs the compiler that suits PyTorch's version of CUDA.
+cuda: .venv/ready
+	@major=$$($(BIN)/python -c "import torch; print(torch.version.cuda[:2] if torch.cuda.is_available() else '')"); \
+	[ -z "$$major" ] || $(BIN)/pip install --quiet --requirement requirements-dev.txt --editable ".[all,cu$$major]"
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -21,10 +21,10 @@ def ours(path):
     return lambda logits: loss(Bernoulli(logits=logits))
 
 
-def theirs(path, compiled=False):
+def theirs(path, compiled=False, device="cpu"):
     circuit = klay.Circuit()
     circuit.add_sdd_from_file(str(path))
-    module = circuit.to_torch_module("log", compile=compiled)
+    module = circuit.to_torch_module("log", compile=compiled).to(device)
     return lambda logits: -module(logsigmoid(logits), logsigmoid(-logits)).mean()
 
 

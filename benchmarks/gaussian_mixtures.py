@@ -12,10 +12,8 @@ class Mixture(nn.Module):
 
     def __init__(self, in_features, dims, components):
         super().__init__()
-        self.sizes, self.below = (
-            (1, dims, dims, dims * (dims - 1) // 2),
-            torch.tril_indices(dims, dims, -1),
-        )
+        self.sizes = 1, dims, dims, dims * (dims - 1) // 2
+        self.register_buffer("below", torch.tril_indices(dims, dims, -1))
         self.linear = nn.Linear(in_features, components * sum(self.sizes))
 
     def parts(self, features):

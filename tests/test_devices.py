@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from accelerator import SIMULATED, Accelerator, Uploads
 from torch.distributions import (
     Bernoulli,
     Categorical,
@@ -10,72 +11,12 @@ from torch.distributions import (
     Uniform,
     kl_divergence,
 )
-from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 from wandering import network, wander
 
 from suchthat import bayes, constraint, constraint_loss, losses, teach
 from suchthat.distributions import Spline
 from suchthat.nn import KSubset
-
-SIMULATED = torch.device("meta")
-
-
-class Remote(torch.Tensor):
-    """A tensor that claims another device. Like CUDA's, it mixes with no CPU tensor or array."""
-
-    @staticmethod
-    def __new__(cls, data):
-        layout = {"strides": data.stride(), "storage_offset": data.storage_offset()}
-        tensor = cls._make_wrapper_subclass(
-            cls, data.shape, dtype=data.dtype, device=SIMULATED, **layout
-        )
-        tensor.content = data
-        return tensor
-
-    @classmethod
-    def __torch_dispatch__(cls, *args, **kwargs):
-        raise RuntimeError("used outside the simulation")
-
-    def tolist(self):
-        return self.content.tolist()
-
-
-class Accelerator(TorchDispatchMode):
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-        remote, name = (
-            any(isinstance(x, Remote) for x in tensors),
-            operation.overloadpacket.__name__,
-        )
-        if not remote and kwargs.get("device") != SIMULATED:
-            return operation(*args, **kwargs)
-        may_mix = name == "copy_" or (
-            (name.startswith(("index_put", "_index_put")) or name == "index")
-            and isinstance(args[0], Remote)
-        )
-        if not may_mix and remote and any(x.ndim and not isinstance(x, Remote) for x in tensors):
-            raise RuntimeError(f"{name} expected all tensors to be on the same device")
-        plain, options = tree_map_only(Remote, lambda x: x.content, (args, kwargs))
-        result = operation(*plain, **options | ({"device": "cpu"} if options.get("device") else {}))
-        if (kwargs.get("device") or SIMULATED) != SIMULATED or (name == "copy_" and args[0].is_cpu):
-            return result
-        return return_and_correct_aliasing(
-            operation, args, kwargs, tree_map_only(torch.Tensor, Remote, result)
-        )
-
-
-class Uploads(TorchFunctionMode):
-    """Tensors made from Python data bypass the dispatcher, so they start on the CPU."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        if function in (torch.tensor, torch.as_tensor) and kwargs.get("device") == SIMULATED:
-            return function(*args, **kwargs | {"device": "cpu"}).to(SIMULATED)
-        return function(*args, **kwargs)
 
 
 @pytest.fixture(params=["simulated", "cuda"])

@@ -1,7 +1,8 @@
 """The compiled queries. Each takes a circuit, `slots`, then arrays that have one row an example.
 
 `slots[column]` is the leaf whose logit is in that column. A leaf without a column has logit zero.
-`evidence` holds the values of the circuit's last variables.
+`evidence` holds the values of the circuit's last variables. The kernels that take a `room` also
+run on CUDA.
 """
 
 import heapq
@@ -11,13 +12,29 @@ from typing import Any
 import numpy as np
 
 from ..native.lanes import load, store
-from ..native.routines import allocate, has_nan, jit, kernel, next_uniform
+from ..native.routines import (
+    Room,
+    allocate,
+    allocate_integers,
+    has_nan,
+    internal,
+    kernel,
+    next_uniform,
+)
 from ..plan import Array
 from . import passes
+from .form import Circuit
 from .passes import Arrays, Workspace
 
 
-@jit
+def needs(kernel: Any, circuit: Circuit) -> tuple[int, int]:
+    """The most lines and integers that a kernel allocates."""
+    nodes, leaves = circuit.nodes, int(circuit.leaf_starts[-1])
+    lines = (4 if kernel is covariance else 3) * nodes + circuit.edges + leaves
+    return lines, leaves + 1 + nodes if kernel is sample else 0
+
+
+@internal
 def _evaluate(
     circuit: Arrays, slots: Array, logits: Array, evidence: Array, work: Workspace
 ) -> None:
@@ -34,12 +51,13 @@ def sweep(
     log_prob: Array,
     out: Array,
     relative: bool,
+    room: Room,
 ) -> float:
     """Write log P(C), and the marginals if `out` has columns, less the priors if `relative`.
 
     Returns the least finite log P(C), or NaN if a logit is NaN.
     """
-    work = passes.workspace(circuit, logits)
+    work = passes.workspace(circuit, room)
     flow, width = work.mantissa, work.mantissa.shape[1]
     variables = len(circuit[0]) - 1 - evidence.shape[1]
     least = 0.0
@@ -73,12 +91,13 @@ def covariance(
     vector: Array,
     out: Array,
     relative: bool,
+    room: Room,
 ) -> None:
     """Write Cov(y | C) times a vector, less the same for the prior if `relative`."""
     leaf_starts = circuit[0]
-    work = passes.workspace(circuit, logits)
+    work = passes.workspace(circuit, room)
     flow, score, width = work.mantissa, work.exponent, work.mantissa.shape[1]
-    result = allocate(len(flow), logits)
+    result = allocate(len(flow), room)
     variables = len(leaf_starts) - 1 - evidence.shape[1]
     for start in range(0, len(logits), width):
         rows = slice(start, start + width)
@@ -98,28 +117,33 @@ def covariance(
         passes.scatter(result, slots, out[rows])
 
 
-@jit
-def _owners(leaf_starts: Array) -> Array:
+@internal
+def _find_owners(leaf_starts: Array, owner: Array) -> None:
     """The variable of each leaf. The constant one belongs to a variable past the last."""
-    owner = np.empty(leaf_starts[-1] + 1, np.uint32)
     for variable in range(len(leaf_starts) - 1):
         for leaf in range(leaf_starts[variable], leaf_starts[variable + 1]):
             owner[leaf] = variable
     owner[-1] = len(leaf_starts) - 1
-    return owner
 
 
 @kernel
 def sample(
-    circuit: Arrays, slots: Array, logits: Array, evidence: Array, seeds: Array, out: Array
+    circuit: Arrays,
+    slots: Array,
+    logits: Array,
+    evidence: Array,
+    seeds: Array,
+    out: Array,
+    room: Room,
 ) -> None:
     """Write exact samples to `out[row, draw, variable]`. Every row must be possible."""
     leaf_starts, edge_starts, left, right = circuit
-    work = passes.workspace(circuit, logits)
+    work = passes.workspace(circuit, room)
     term, scale, width = work.term, work.scale, work.term.shape[1]
-    owner = _owners(leaf_starts)
+    owner = allocate_integers(leaf_starts[-1] + 1, np.uint32, room)
+    _find_owners(leaf_starts, owner)
     first = len(owner)
-    pending = np.empty(len(scale), np.uint32)
+    pending = allocate_integers(len(scale), np.uint32, room)
     for start in range(0, len(logits), width):
         rows = slice(start, start + width)
         _evaluate(circuit, slots, logits[rows], evidence[rows], work)
@@ -159,7 +183,8 @@ def top(
     then takes the best edges. A queue holds those departures by how much they lose.
     """
     leaf_starts, edge_starts, left, right = circuit
-    owner = _owners(leaf_starts)
+    owner = np.empty(leaf_starts[-1] + 1, np.uint32)
+    _find_owners(leaf_starts, owner)
     first, wanted = len(owner), out.shape[1]
     best = allocate(first + len(edge_starts) - 1, logits)
     pending = np.empty(len(best), np.uint32)
@@ -201,7 +226,7 @@ def top(
             found[start + lane] = rank
 
 
-@jit
+@internal
 def _longest_walk(circuit: Arrays) -> int:
     """The most inner nodes that one solution passes through."""
     leaf_starts, edge_starts, left, right = circuit

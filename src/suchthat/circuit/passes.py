@@ -24,7 +24,7 @@ from ..native.lanes import (
     store,
     store_column,
 )
-from ..native.routines import allocate, jit, split_exp
+from ..native.routines import Room, allocate, internal, split_exp
 from ..plan import Array
 
 Arrays = tuple[Array, Array, Array, Array]
@@ -40,12 +40,12 @@ class Workspace(NamedTuple):
     prior: Array  # each leaf's probability before conditioning
 
 
-@jit
-def workspace(circuit: Arrays, like: Array) -> Workspace:
+@internal
+def workspace(circuit: Arrays, room: Room) -> Workspace:
     leaf_starts, edge_starts, left, _ = circuit
     leaves = np.int64(leaf_starts[-1])
     nodes = leaves + len(edge_starts)
-    lines = allocate(3 * nodes + len(left) + leaves, like)
+    lines = allocate(3 * nodes + len(left) + leaves, room)
     rest = lines[3 * nodes :]
     return Workspace(
         lines[:nodes], lines[nodes : 2 * nodes], lines[2 * nodes : 3 * nodes],
@@ -53,7 +53,7 @@ def workspace(circuit: Arrays, like: Array) -> Workspace:
     )  # fmt: skip
 
 
-@jit
+@internal
 def gather(lines: Array, leaves: int, slots: Array, rows: Array) -> None:
     """Put each row in a lane and each column at its leaf. Other leaves get zero."""
     for leaf in range(leaves):
@@ -62,14 +62,14 @@ def gather(lines: Array, leaves: int, slots: Array, rows: Array) -> None:
         store(lines, slots[column], load_column(rows, column))
 
 
-@jit
+@internal
 def scatter(lines: Array, slots: Array, rows: Array) -> None:
     """The inverse of `gather`."""
     for column in range(len(slots)):
         store_column(rows, column, load(lines, slots[column]))
 
 
-@jit
+@internal
 def observe(leaf_starts: Array, evidence: Array, lines: Array) -> None:
     """Give the last variables' leaves zero at their observed values, and -inf elsewhere."""
     first = len(leaf_starts) - 1 - evidence.shape[1]
@@ -80,7 +80,7 @@ def observe(leaf_starts: Array, evidence: Array, lines: Array) -> None:
             lines[leaf_starts[first + column] + evidence[lane, column], lane] = 0.0
 
 
-@jit
+@internal
 def shift_down(leaf_starts: Array, variables: int, logits: Array) -> None:
     """Make each variable's logits at most zero. They come normalised, or paired with a zero."""
     for variable in range(variables):
@@ -93,7 +93,7 @@ def shift_down(leaf_starts: Array, variables: int, logits: Array) -> None:
             store(logits, leaf, if_equal(logit, shift, 0.0, logit - shift))
 
 
-@jit
+@internal
 def weigh_leaves(
     circuit: Arrays, slots: Array, logits: Array, evidence: Array, work: Workspace
 ) -> None:
@@ -146,7 +146,7 @@ def _weigh_pair(mantissa: Array, exponent: Array, prior: Array, start: int) -> N
         store(prior, leaf, if_equal(lead, loss, odds * major, major))
 
 
-@jit
+@internal
 def sum_upward(circuit: Arrays, work: Workspace) -> None:
     """Compute each node's value and each edge's share."""
     leaf_starts, edge_starts, left, right = circuit
@@ -175,7 +175,7 @@ def sum_upward(circuit: Arrays, work: Workspace) -> None:
         store(exponent, first + inner, top + exponent_of(total))
 
 
-@jit
+@internal
 def flow_downward(circuit: Arrays, work: Workspace, flow: Array) -> None:
     """Compute the probability, given the constraint, that a solution passes through each node."""
     leaf_starts, edge_starts, left, right = circuit
@@ -201,7 +201,7 @@ def _pass_down(lines: Array, left: int, right: int, amount: Any) -> None:
     store(lines, right, load(lines, right) + amount)
 
 
-@jit
+@internal
 def normalise_flows(leaf_starts: Array, variables: int, flow: Array) -> None:
     """Make each variable's marginals sum to one, so that rounding leaves none above it."""
     for variable in range(variables):
@@ -213,7 +213,7 @@ def normalise_flows(leaf_starts: Array, variables: int, flow: Array) -> None:
             store(flow, leaf, load(flow, leaf) / larger(total, 0.5))
 
 
-@jit
+@internal
 def subtract_priors(leaf_starts: Array, variables: int, prior: Array, flow: Array) -> None:
     """Turn marginals into the gradient of log P(C). An impossible row keeps its zeros."""
     for variable in range(variables):
@@ -235,7 +235,7 @@ def _cross(lines: Array, weight: Array, start: int) -> None:
     store(lines, start + 1, gain - loss)
 
 
-@jit
+@internal
 def balance(leaf_starts: Array, variables: int, flow: Array, covariance: Array) -> None:
     """A binary variable's two covariances are opposite. Trust that of its rarer value."""
     for variable in range(variables):
@@ -243,7 +243,7 @@ def balance(leaf_starts: Array, variables: int, flow: Array, covariance: Array) 
             _cross(covariance, flow, leaf_starts[variable])
 
 
-@jit
+@internal
 def centre(leaf_starts: Array, variables: int, weight: Array, score: Array) -> None:
     """Subtract from each variable's scores their weighted mean."""
     for variable in range(variables):
@@ -255,7 +255,7 @@ def centre(leaf_starts: Array, variables: int, weight: Array, score: Array) -> N
             store(score, leaf, load(score, leaf) - mean)
 
 
-@jit
+@internal
 def average_upward(circuit: Arrays, work: Workspace, score: Array) -> None:
     """From the leaves' scores, compute the expected total score below each node."""
     leaf_starts, edge_starts, left, right = circuit
@@ -273,7 +273,7 @@ def average_upward(circuit: Arrays, work: Workspace, score: Array) -> None:
         store(score, first + inner, mean)
 
 
-@jit
+@internal
 def covary_downward(
     circuit: Arrays, work: Workspace, flow: Array, score: Array, out: Array
 ) -> None:
@@ -295,7 +295,7 @@ def covary_downward(
                 _pass_down(out, left[edge], right[edge], amount)
 
 
-@jit
+@internal
 def maximise_upward(circuit: Arrays, best: Array) -> None:
     """From the leaves' logits, compute the largest total logit below each node."""
     leaf_starts, edge_starts, left, right = circuit

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..native.sites import Matrix, Site, site_of
 from ..native.threads import share
 from ..plan import Array, Plan
 from . import kernels
@@ -25,40 +26,48 @@ class CircuitPlan:
         slots: Each column's leaf. Without columns, every value is equally likely.
     """
 
-    present = None
+    present, runs_on_cuda = None, True
 
     def __init__(self, circuit: Circuit, evidence: Array, slots: Array = _NO_COLUMNS) -> None:
         self.circuit, self.evidence, self.slots = circuit, evidence, slots
         self.rows, self.variables = len(evidence), circuit.random_variables
-        self._double = len(slots) > 0 and circuit.longest_sum > _LONGEST_SINGLE_SUM
+        double = len(slots) > 0 and circuit.longest_sum > _LONGEST_SINGLE_SUM
+        self._precision = np.float64 if double else None  # None follows the logits
 
-    def sweep(self, logits: Array, derivative: bool, relative: bool = False) -> tuple[Array, Array]:
-        logits = self._prepared(logits)
-        log_prob = np.empty(self.rows)
-        out = np.empty((self.rows, logits.shape[1] * derivative), logits.dtype)
-        least = self._run(kernels.sweep, logits, [log_prob, out], relative)
+    def sweep(
+        self, logits: Matrix, derivative: bool, relative: bool = False
+    ) -> tuple[Array, Matrix]:
+        site = site_of(logits)
+        logits = site.hold(logits, self._precision)
+        log_prob = site.empty(self.rows, np.float64)
+        out = site.empty((self.rows, logits.shape[1] * derivative), logits.dtype)
+        least = self._run(site, kernels.sweep, logits, [log_prob, out], relative)
         if math.isnan(sum(least)):
             raise FloatingPointError
         if min(least) < _LEAST_SINGLE_LOG and logits.itemsize == 4 and logits.shape[1]:
-            self._double = True
+            self._precision = np.float64
             return self.sweep(logits, derivative, relative)
-        return log_prob, out
+        return site.fetch(log_prob), out
 
-    def covariance(self, logits: Array, vector: Array, relative: bool) -> Array:
-        logits = self._prepared(logits)
-        vector, out = np.ascontiguousarray(vector, logits.dtype), np.empty_like(logits)
-        self._run(kernels.covariance, logits, [vector, out], relative)
+    def covariance(self, logits: Matrix, vector: Matrix, relative: bool) -> Matrix:
+        site = site_of(logits)
+        logits = site.hold(logits, self._precision)
+        vector, out = site.hold(vector, logits.dtype), site.empty(logits.shape, logits.dtype)
+        self._run(site, kernels.covariance, logits, [vector, out], relative)
         return out
 
-    def sample(self, logits: Array, seeds: Array, draws: int) -> Array:
-        out = np.empty((self.rows, draws, self.variables), np.int64)
-        self._run(kernels.sample, self._prepared(logits), [seeds, out], walks=draws)
+    def sample(self, logits: Matrix, seeds: Array, draws: int) -> Matrix:
+        site = site_of(logits)
+        logits = site.hold(logits, self._precision)
+        out = site.empty((self.rows, draws, self.variables), np.int64)
+        self._run(site, kernels.sample, logits, [seeds, out], walks=draws)
         return out
 
     def top(self, logits: Array, k: int) -> tuple[Array, Array]:
         out = np.zeros((self.rows, k, self.variables), np.int64)
         found = np.empty(self.rows, np.int64)
-        self._run(kernels.top, np.ascontiguousarray(logits, np.float64), [out, found], walks=k)
+        arrays = [np.ascontiguousarray(logits, np.float64), self.evidence, out, found]
+        share(kernels.top, (self.circuit.arrays, self.slots), arrays, (), self._cost(k))
         return out, found
 
     def contains(self, values: Array) -> Array:
@@ -72,7 +81,7 @@ class CircuitPlan:
 
     def take(self, rows: Array) -> "CircuitPlan":
         plan = CircuitPlan(self.circuit, self.evidence[rows], self.slots)
-        plan._double = self._double
+        plan._precision = self._precision
         return plan
 
     def same_as(self, other: Plan) -> bool:
@@ -82,19 +91,23 @@ class CircuitPlan:
             and np.array_equal(self.evidence, other.evidence)
         )
 
-    def _prepared(self, logits: Array) -> Array:
-        return np.ascontiguousarray(logits, np.float64 if self._double else None)
+    def _cost(self, walks: int) -> int:
+        return self.circuit.edges + self.circuit.nodes + 16 * walks * self.variables
 
     def _run(
         self,
+        site: Site,
         kernel: Callable[..., Any],
-        logits: Array,
-        arrays: list[Array],
+        logits: Matrix,
+        arrays: list[Matrix],
         *options: bool,
         walks: int = 0,
     ) -> list[Any]:
-        circuit = self.circuit
-        cost = circuit.edges + circuit.nodes + 16 * walks * self.variables
-        return share(
-            kernel, (circuit.arrays, self.slots), [logits, self.evidence, *arrays], options, cost
+        return site.run(
+            kernel,
+            (self.circuit.arrays, self.slots),
+            [logits, self.evidence, *arrays],
+            options,
+            self._cost(walks),
+            lambda: kernels.needs(kernel, self.circuit),
         )

@@ -14,20 +14,22 @@ from ..native.lanes import (
     store,
     store_column,
 )
-from ..native.routines import jit
+from ..native.routines import Room, allocate, internal
 from ..plan import Array
-from .tilting import WIDTH, probabilities
+from .tilting import probabilities
 
 _LEAST_CHANCE = 1e-200  # a rarer event needs the tilt
 
 
-@jit
-def none_or_some(logits: Array, low: Array, high: Array, log_prob: Array, gradient: Array) -> bool:
+@internal
+def none_or_some(
+    logits: Array, low: Array, high: Array, log_prob: Array, gradient: Array, room: Room
+) -> bool:
     """Write log P(C) and its gradient if every row is of those two kinds, and say whether it is."""
     for lane in range(len(logits)):
         if not (low[lane] == 1 or low[lane] == high[lane] == 0):
             return False
-    totals = np.empty((4, WIDTH))
+    totals = allocate(4, room)
     some = lost = exponent = allowed = fill(totals, 0.0)
     mantissa = fill(totals, 1.0)
     for bit in range(logits.shape[1]):

@@ -1,16 +1,20 @@
-"""The compiled queries. Each takes float64 logits, `low` and `high`, one row an example."""
+"""The compiled queries. Each takes float64 logits, `low` and `high`, one row an example.
+
+The kernels that take a `room` also run on CUDA.
+"""
 
 import heapq
 import math
+from typing import Any
 
 import numpy as np
 
-from ..native.lanes import if_equal, larger, load, load_column, store_column
-from ..native.routines import has_nan, jit, kernel, next_uniform
+from ..native.lanes import WIDTH, if_equal, larger, load, load_column, store_column
+from ..native.routines import Room, allocate_integers, has_nan, internal, kernel, next_uniform
 from ..plan import Array
 from .ends import none_or_some
-from .tilting import WIDTH, Bits, anchor, log_ratios, radius, tilt
-from .tree import Tree, fill_outside, grow, total
+from .tilting import Bits, anchor, find_log_ratios, radius, tilt
+from .tree import Tree, fill_outside, grow, most_lines, total
 
 NEARLY_CERTAIN = -0.01  # a larger log P(C) takes its digits from the complement
 
@@ -19,7 +23,15 @@ _LONGEST_SHARED = 4096  # the rows of a block share windows, so longer ones go a
 _LEAST_TOTAL = 1e-100  # only an impossible row has less
 
 
-@jit
+def needs(kernel: Any, variables: int, low: Array, high: Array) -> tuple[int, int]:
+    """The most lines and integers that a kernel allocates for any one row."""
+    size = max(variables, 1)
+    span = int(np.minimum(high, size - low.clip(0, size)).max(initial=0))
+    layers = 4 if kernel is covariance else 2
+    return 5 * size + 12 + layers * most_lines(size, span), 7 * size + 2
+
+
+@internal
 def _block_size(logits: Array) -> int:
     return WIDTH if logits.shape[1] <= _LONGEST_SHARED else 1
 
@@ -33,6 +45,7 @@ def sweep(
     out: Array,
     relative: bool,
     floor: float,
+    room: Room,
 ) -> int:
     """Write log P(C), and the marginals if `out` has columns, less the priors if `relative`.
 
@@ -45,21 +58,23 @@ def sweep(
     closed = relative or not out.shape[1]
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
-        if closed and none_or_some(logits[rows], low[rows], high[rows], log_prob[rows], out[rows]):
+        block, logs = out[rows], log_prob[rows]
+        if closed and none_or_some(logits[rows], low[rows], high[rows], logs, block, room):
             continue
-        bits = tilt(logits[rows], low[rows], high[rows])
+        bits = tilt(logits[rows], low[rows], high[rows], room)
         dropped = _drop_certain(bits) if closed else 0
-        ratios, block = log_ratios(bits), out[rows]
+        ratios = bits.spare[3]
+        find_log_ratios(bits, ratios)
         for lane in range(WIDTH):
             if ratios[lane] < floor:  # log P(C) is at most the ratio
                 bits.low[lane], bits.high[lane] = 1, 0
-        tree = grow(bits)
+        tree = grow(bits, room)
         for lane in range(len(block)):
             mass = total(tree, lane)
-            log_prob[start + lane] = ratios[lane] + math.log(mass) if mass else -np.inf
+            logs[lane] = ratios[lane] + math.log(mass) if mass else -np.inf
             if dropped >> lane & 1:
-                log_prob[start + lane] = 0.0
-            unfinished += log_prob[start + lane] > NEARLY_CERTAIN
+                logs[lane] = 0.0
+            unfinished += logs[lane] > NEARLY_CERTAIN
         if out.shape[1]:
             fill_outside(tree)
         for bit in range(out.shape[1]):
@@ -72,7 +87,7 @@ def sweep(
     return unfinished
 
 
-@jit
+@internal
 def _drop_certain(bits: Bits) -> int:
     """Empty the intervals that plainly hold nearly all the mass. Returns a flag bit for each."""
     dropped = 0
@@ -87,7 +102,7 @@ def _drop_certain(bits: Bits) -> int:
 
 @kernel
 def covariance(
-    logits: Array, low: Array, high: Array, vector: Array, out: Array, relative: bool
+    logits: Array, low: Array, high: Array, vector: Array, out: Array, relative: bool, room: Room
 ) -> None:
     """Write Cov(y | C) times a vector, less the same for the prior if `relative`.
 
@@ -96,8 +111,9 @@ def covariance(
     step = _block_size(logits)
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
-        bits, direction, block = tilt(logits[rows], low[rows], high[rows]), vector[rows], out[rows]
-        tree = grow(bits, direction)
+        bits = tilt(logits[rows], low[rows], high[rows], room)
+        direction, block = vector[rows], out[rows]
+        tree = grow(bits, room, direction)
         fill_outside(tree)
         inside, outside, d_outside = tree.inside, tree.outside, tree.d_outside
         for bit in range(out.shape[1]):
@@ -112,13 +128,13 @@ def covariance(
 
 
 @kernel
-def sample(logits: Array, low: Array, high: Array, seeds: Array, out: Array) -> None:
+def sample(logits: Array, low: Array, high: Array, seeds: Array, out: Array, room: Room) -> None:
     """Write exact samples to `out[row, draw, bit]`. An impossible row gets zeros."""
     step, size = _block_size(logits), max(logits.shape[1], 1)
-    counts = np.empty(2 * size, np.int64)
+    counts = allocate_integers(2 * size, np.int64, room)
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
-        tree = grow(tilt(logits[rows], low[rows], high[rows]))
+        tree = grow(tilt(logits[rows], low[rows], high[rows], room), room)
         for lane in range(len(logits[rows])):
             state, mass = np.uint64(seeds[start + lane]), total(tree, lane)
             for draw in range(out.shape[1]):
@@ -127,7 +143,7 @@ def sample(logits: Array, low: Array, high: Array, seeds: Array, out: Array) -> 
                     out[start + lane, draw, bit] = counts[size + bit]
 
 
-@jit
+@internal
 def _descend(tree: Tree, lane: int, mass: float, state: np.uint64, counts: Array) -> np.uint64:
     """Draw the root's count, then split each node's between its children. Returns the new state."""
     windows, inside, outside = tree.windows, tree.inside, tree.outside

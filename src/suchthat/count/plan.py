@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..native.sites import Matrix, site_of
 from ..native.threads import share
 from ..plan import Array, Plan
 from . import kernels
@@ -27,6 +28,8 @@ class CountPlan:
         array([0.375])
     """
 
+    runs_on_cuda = True
+
     def __init__(
         self, low: Array, high: Array, variables: int, present: Array | None = None
     ) -> None:
@@ -35,7 +38,9 @@ class CountPlan:
         self.rows, self.variables = len(low), variables
         self.present = None if present is None or present.all() else present.copy()
 
-    def sweep(self, logits: Array, derivative: bool, relative: bool = False) -> tuple[Array, Array]:
+    def sweep(
+        self, logits: Matrix, derivative: bool, relative: bool = False
+    ) -> tuple[Array, Matrix]:
         prepared = self._padded(logits, -np.inf)
         log_prob, out, unfinished = self._sweep(prepared, derivative, relative, -np.inf)
         if unfinished:
@@ -45,38 +50,40 @@ class CountPlan:
             )
             if relative:
                 out[rows] = gradient
-        return log_prob, out.astype(logits.dtype, copy=False)
+        return log_prob, site_of(out).hold(out, logits.dtype)
 
     def _sweep(
-        self, logits: Array, derivative: bool, relative: bool, floor: float
-    ) -> tuple[Array, Array, int]:
-        log_prob, out = np.empty(self.rows), np.empty((self.rows, self.variables * derivative))
+        self, logits: Matrix, derivative: bool, relative: bool, floor: float
+    ) -> tuple[Array, Matrix, bool]:
+        site = site_of(logits)
+        log_prob = site.empty(self.rows, np.float64)
+        out = site.empty((self.rows, self.variables * derivative), np.float64)
         unfinished = self._run(kernels.sweep, logits, [log_prob, out], relative, floor)
         if -1 in unfinished:
             raise FloatingPointError
-        return log_prob, out, sum(unfinished)
+        return site.fetch(log_prob), out, any(unfinished)
 
-    def _by_complement(self, logits: Array, derivative: bool) -> tuple[Array, Array]:
+    def _by_complement(self, logits: Matrix, derivative: bool) -> tuple[Array, Matrix]:
         """log P(C) and its gradient, from the two tails outside each interval."""
-        size = self.variables
+        size, hold = self.variables, site_of(logits).hold
         below, above = np.maximum(self.low, 0) - 1, np.minimum(self.high, size) + 1
-        rest, slope = np.zeros(self.rows), np.zeros((self.rows, size * derivative))
+        rest, slope = np.zeros(self.rows), 0.0
         for low, high in ((np.zeros_like(below), below), (above, np.full_like(above, size))):
             if (low <= high).any():
                 plan = CountPlan(low, high, size)
                 log_tail, gradient, _ = plan._sweep(logits, derivative, True, _UNDERFLOW)
                 tail = np.exp(log_tail)
                 rest += tail
-                slope -= tail[:, None] * gradient
-        return np.log1p(0.0 - rest), slope / (1 - rest[:, None])
+                slope -= hold(tail[:, None]) * gradient
+        return np.log1p(0.0 - rest), slope / hold(1 - rest[:, None])
 
-    def covariance(self, logits: Array, vector: Array, relative: bool) -> Array:
-        out, vector = np.empty(logits.shape), self._padded(vector, 0.0)
+    def covariance(self, logits: Matrix, vector: Matrix, relative: bool) -> Matrix:
+        out, vector = site_of(logits).empty(logits.shape, np.float64), self._padded(vector, 0.0)
         self._run(kernels.covariance, self._prepared(logits), [vector, out], relative)
-        return out.astype(logits.dtype, copy=False)
+        return site_of(out).hold(out, logits.dtype)
 
-    def sample(self, logits: Array, seeds: Array, draws: int) -> Array:
-        out = np.empty((self.rows, draws, self.variables), np.int64)
+    def sample(self, logits: Matrix, seeds: Array, draws: int) -> Matrix:
+        out = site_of(logits).empty((self.rows, draws, self.variables), np.int64)
         self._run(kernels.sample, self._prepared(logits), [seeds, out], walks=draws)
         return out
 
@@ -85,7 +92,7 @@ class CountPlan:
         order = np.argsort(-logits, axis=1, kind="stable")
         out = np.zeros((self.rows, k, self.variables), np.int64)
         found = np.empty(self.rows, np.int64)
-        self._run(kernels.top, logits, [order, out, found], walks=k)
+        share(kernels.top, (), [logits, self.low, self.high, order, out, found], (), self._cost(k))
         return out, found
 
     def contains(self, values: Array) -> Array:
@@ -107,25 +114,35 @@ class CountPlan:
         present = self._padded(np.ones((self.rows, self.variables)), 0.0)
         return present, np.maximum(self.low, 0), np.minimum(self.high, present.sum(1))
 
-    def _padded(self, matrix: Array, absent: float) -> Array:
+    def _padded(self, matrix: Matrix, absent: float) -> Matrix:
+        site = site_of(matrix)
         if self.present is not None:
-            matrix = np.where(self.present, matrix, absent)
-        return np.ascontiguousarray(matrix, np.float64)
+            matrix = site.library.where(site.hold(self.present), matrix, absent)
+        return site.hold(matrix, np.float64)
 
-    def _prepared(self, logits: Array) -> Array:
+    def _prepared(self, logits: Matrix) -> Matrix:
         """Logits for a kernel, to which an absent bit is one that is always 0."""
-        logits = self._padded(logits, -np.inf)
-        if np.count_nonzero(np.isnan(logits)):
+        library, logits = site_of(logits).library, self._padded(logits, -np.inf)
+        if library.count_nonzero(library.isnan(logits)):
             raise FloatingPointError
         return logits
+
+    def _cost(self, walks: int) -> int:
+        return self.variables * (_COST_OF_A_BIT + 16 * walks)
 
     def _run(
         self,
         kernel: Callable[..., Any],
-        logits: Array,
-        arrays: list[Array],
+        logits: Matrix,
+        arrays: list[Matrix],
         *options: float,
         walks: int = 0,
     ) -> list[Any]:
-        cost = self.variables * (_COST_OF_A_BIT + 16 * walks)
-        return share(kernel, (), [logits, self.low, self.high, *arrays], options, cost)
+        return site_of(logits).run(
+            kernel,
+            (),
+            [logits, self.low, self.high, *arrays],
+            options,
+            self._cost(walks),
+            lambda: kernels.needs(kernel, self.variables, self.low, self.high),
+        )

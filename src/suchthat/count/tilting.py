@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from ..native.lanes import (
-    LINE_BYTES,
+    WIDTH,
     exponent_of,
     fill,
     if_equal,
@@ -24,10 +24,9 @@ from ..native.lanes import (
     smaller,
     store,
 )
-from ..native.routines import allocate, jit, split_exp
+from ..native.routines import Room, allocate, allocate_integers, internal, split_exp
 from ..plan import Array
 
-WIDTH = LINE_BYTES // 8
 _MODERATE = 64.0  # with larger logits, the search for a slope starts from a pivot among them
 _SAFE_RANGE = 150.0  # a short row whose every outcome is likelier than exp(-this) needs no slope
 _NEWTON_STEPS = 12  # bisection takes over after these
@@ -45,29 +44,31 @@ class Bits(NamedTuple):
     variance: Array
     low: Array  # the interval, cut to the counts within reach; an unused lane's is empty
     high: Array
+    spare: Array  # four lines, through which a function reads its vectors lane by lane
 
 
-@jit
-def tilt(rows: Array, low: Array, high: Array) -> Bits:
+@internal
+def tilt(rows: Array, low: Array, high: Array, room: Room) -> Bits:
     """Tilt up to `WIDTH` rows of logits. A row without columns gets one bit that is always 0."""
     size = max(rows.shape[1], 1)
-    lines, lanes = allocate(5 * size + 4, rows), np.zeros((2, WIDTH), np.int64)
+    lines, lanes = allocate(5 * size + 8, room), allocate_integers(2 * WIDTH, np.int64, room)
     bits = Bits(
         lines[:size], lines[size : 3 * size], lines[3 * size : 5 * size],
-        lines[-4], lines[-3], lines[-2], lines[-1], lanes[0], lanes[1],
+        lines[-8], lines[-7], lines[-6], lines[-5], lanes[:WIDTH], lanes[WIDTH:], lines[-4:],
     )  # fmt: skip
     store(lines, 0, -np.inf)
     for bit in range(rows.shape[1]):
         store(lines, bit, load_column(rows, bit))
     store(lines, 5 * size, 0.0)
     store(lines, 5 * size + 1, 0.0)
-    _search(bits, _cut_intervals(bits, low, high))
+    _cut_intervals(bits, low, high)
+    _search(bits, room)
     return bits
 
 
-@jit
-def _cut_intervals(bits: Bits, low: Array, high: Array) -> Array:
-    """Set the intervals, and return the largest finite magnitude of each lane's logits."""
+@internal
+def _cut_intervals(bits: Bits, low: Array, high: Array) -> None:
+    """Set the intervals. The last spare line gets the largest finite magnitude of the logits."""
     forced = allowed = extent = fill(bits.logits, 0.0)
     for bit in range(len(bits.logits)):
         logit = load(bits.logits, bit)
@@ -75,24 +76,23 @@ def _cut_intervals(bits: Bits, low: Array, high: Array) -> Array:
         allowed += if_equal(logit, -np.inf, 0.0, 1.0)
         magnitude = larger(logit, 0.0 - logit)
         extent = larger(if_equal(magnitude, np.inf, 0.0, magnitude), extent)
-    totals = np.empty((3, WIDTH))
+    totals = bits.spare
     store(totals, 0, forced)
     store(totals, 1, allowed)
-    store(totals, 2, extent)
+    store(totals, 3, extent)
     for lane in range(WIDTH):
         bits.low[lane], bits.high[lane] = 1, 0
     for lane in range(len(low)):
         least, most = max(low[lane], int(totals[0, lane])), min(high[lane], int(totals[1, lane]))
         if least <= most:  # otherwise a vast bound could overflow a loop's range
             bits.low[lane], bits.high[lane] = least, most
-    return totals[2]
 
 
-@jit
-def _search(bits: Bits, extent: Array) -> None:
+@internal
+def _search(bits: Bits, room: Room) -> None:
     """Move each mean count to within about half a deviation of its interval, by Newton's method."""
-    state = np.empty((3, WIDTH))
-    mean, variance, aim, floor, ceiling = bits.mean, bits.variance, state[0], state[1], state[2]
+    mean, variance, spare = bits.mean, bits.variance, bits.spare
+    aim, floor, ceiling, extent = spare[0], spare[1], spare[2], spare[3]
     reach = math.log(4 * len(bits.logits))  # this far from zero, all bits together err by 1/4
     _weigh(bits)
     for line in range(len(bits.prior)):
@@ -111,7 +111,8 @@ def _search(bits: Bits, extent: Array) -> None:
                 continue
             moved, shift = True, bits.shift[lane]
             if step == 0 and extent[lane] > _MODERATE:
-                shift = bits.pivot[lane] = _largest(bits.logits, lane, math.ceil(aim[lane]))
+                rank = int(math.ceil(aim[lane]))  # noqa: RUF046  # a float on CUDA
+                shift = bits.pivot[lane] = _largest(bits.logits, lane, rank, room)
                 floor[lane], ceiling[lane] = -reach, reach
             if gap > 0:
                 floor[lane] = max(floor[lane], shift)
@@ -126,13 +127,13 @@ def _search(bits: Bits, extent: Array) -> None:
         step += 1
 
 
-@jit
-def _largest(lines: Array, lane: int, rank: int) -> float:
+@internal
+def _largest(lines: Array, lane: int, rank: int, room: Room) -> float:
     """A lane's `rank`-th largest entry, by bisection on the bits of a float."""
-    keys = np.empty(len(lines), np.int64)
-    integers = lines.view(np.int64)
+    keys = allocate_integers(len(lines), np.int64, room)
     for line in range(len(lines)):  # flipping a negative float's other bits puts them in order
-        keys[line] = integers[line, lane] ^ ((integers[line, lane] >> 63) & (2**63 - 1))
+        raw = np.float64(lines[line, lane]).view(np.int64)
+        keys[line] = raw ^ ((raw >> 63) & (2**63 - 1))
     key = -(2**63)
     for power in range(63, -1, -1):
         trial, above = 0 if power == 63 else key + (1 << power), 0
@@ -145,7 +146,7 @@ def _largest(lines: Array, lane: int, rank: int) -> float:
     return lines[line, lane]
 
 
-@jit
+@internal
 def _weigh(bits: Bits) -> None:
     """Set the tilted probabilities, and their count's mean and variance."""
     pivot, shift = load(bits.pivot, 0), load(bits.shift, 0)
@@ -188,12 +189,12 @@ def radius(variance: float, rarity: float) -> float:
 
     It is Bernstein's inequality.
     """
-    return rarity / 3 + math.sqrt(rarity**2 / 9 + 2 * rarity * variance)
+    return rarity / 3 + math.sqrt(rarity * rarity / 9 + 2 * rarity * variance)
 
 
-@jit
-def log_ratios(bits: Bits) -> Array:
-    """log P(j) less the tilted log P(j), at each lane's anchor `j`.
+@internal
+def find_log_ratios(bits: Bits, ratios: Array) -> None:
+    """Write log P(j) less the tilted log P(j), at each lane's anchor `j`.
 
     It is found at the tilted mode, whose probability is a plain product under both laws.
     """
@@ -207,14 +208,14 @@ def log_ratios(bits: Bits) -> Array:
         mantissa *= _major(bits.prior, bit) / _major(bits.tilted, bit)
         exponent += exponent_of(mantissa)
         mantissa = mantissa_of(mantissa)
-    totals = np.empty((3, WIDTH))
+    totals = bits.spare
     store(totals, 0, flips + exponent * math.log(2))
     store(totals, 1, mantissa)
     store(totals, 2, ones)
     for lane in range(WIDTH):
         slope, count = anchor(bits, lane)
-        totals[0, lane] += math.log(totals[1, lane]) + slope * (totals[2, lane] - count)
-    return totals[0]
+        rest = math.log(totals[1, lane]) + slope * (totals[2, lane] - count)
+        ratios[lane] = totals[0, lane] + rest
 
 
 @njit(inline="always")

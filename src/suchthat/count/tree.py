@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..native.lanes import load, load_column, multiply_add, store
-from ..native.routines import allocate, jit
+from ..native.lanes import WIDTH, fill, load, load_column, multiply_add, store
+from ..native.routines import Room, allocate, allocate_integers, allocate_triples, internal
 from ..plan import Array
-from .tilting import WIDTH, Bits, anchor, radius
+from .tilting import Bits, anchor, radius
 
 _RARITY = 60.0
 _ALWAYS_WHOLE = 64  # a narrower window has nothing to trim
@@ -31,11 +31,11 @@ class Tree(NamedTuple):
     d_outside: Array
 
 
-@jit
-def grow(bits: Bits, direction: Array | None = None) -> Tree:
+@internal
+def grow(bits: Bits, room: Room, direction: Array | None = None) -> Tree:
     """Compute the inside layer, and the root's outside, which undoes the tilt in the interval."""
-    windows, lines = _lay_out(bits)
-    memory = allocate((2 if direction is None else 4) * lines, bits.logits)  # malloc reuses one
+    windows, lines = _lay_out(bits, room)
+    memory = allocate((2 if direction is None else 4) * lines, room)  # malloc reuses one
     for line in range(len(memory)):
         store(memory, line, 0.0)
     tree = Tree(
@@ -59,15 +59,16 @@ def grow(bits: Bits, direction: Array | None = None) -> Tree:
     return tree
 
 
-@jit
-def _lay_out(bits: Bits) -> tuple[Array, int]:
+@internal
+def _lay_out(bits: Bits, room: Room) -> tuple[Array, int]:
     """Each node's window, and the number of lines in a layer. Bit `i` has `2i` and `2i + 1`."""
     size, low, high = len(bits.logits), len(bits.logits), 0
     for lane in range(WIDTH):
         if bits.low[lane] <= bits.high[lane]:
             low, high = min(low, bits.low[lane]), max(high, bits.high[lane])
-    windows, below = np.empty((2 * size, 3), np.int64), np.ones(2 * size, np.int64)
+    windows, below = allocate_triples(2 * size, room), allocate_integers(2 * size, np.int64, room)
     for bit in range(size):
+        below[size + bit] = 1
         windows[size + bit, 0], windows[size + bit, 1], windows[size + bit, 2] = 0, 1, 2 * bit
     lines = 2 * size
     for node in range(size - 1, 0, -1):
@@ -81,17 +82,29 @@ def _lay_out(bits: Bits) -> tuple[Array, int]:
     return windows, lines
 
 
-@jit
+def most_lines(size: int, span: int) -> int:
+    """A bound on one row's lines in a layer, if it has at most `span` ones, or as few zeros."""
+    lines, depth = 2 * size, (size - 1).bit_length()
+    for level in range(depth):
+        nodes, below = min(2**level, size - 2**level), 2 ** (depth - level)
+        typical = 2 * math.ceil(radius.py_func(below / 4, _RARITY) + 2) + 1
+        lines += nodes * (min(below, span, max(typical, _ALWAYS_WHOLE)) + 1)
+    return lines
+
+
+@internal
 def _typical_counts(bits: Bits, node: int) -> tuple[int, int]:
     """The range of any lane's count below a node, with room for one nearly certain bit to flip."""
-    size, moments = len(bits.logits), np.zeros((2, WIDTH))
+    size, moments = len(bits.logits), bits.spare
+    ones = variance = fill(moments, 0.0)
     start, stop = node, node + 1
     while start < 2 * size:  # its bits are a run at each of two depths
         for bit in range(max(start - size, 0), min(stop - size, size)):
             zero, one = load(bits.tilted, 2 * bit), load(bits.tilted, 2 * bit + 1)
-            store(moments, 0, load(moments, 0) + one)
-            store(moments, 1, multiply_add(zero, one, load(moments, 1)))
+            ones, variance = ones + one, multiply_add(zero, one, variance)
         start, stop = 2 * start, 2 * stop
+    store(moments, 0, ones)
+    store(moments, 1, variance)
     least, most = size, 0
     for lane in range(WIDTH):
         if bits.low[lane] <= bits.high[lane]:
@@ -100,13 +113,13 @@ def _typical_counts(bits: Bits, node: int) -> tuple[int, int]:
     return least, most
 
 
-@jit
+@internal
 def fill_outside(tree: Tree) -> None:
     """Give each node its parent's outside, summed over its sibling's inside."""
     _multiply(tree, False)
 
 
-@jit
+@internal
 def _multiply(tree: Tree, upward: bool) -> None:
     """Fill a layer and any derivatives: `node[i] += source[i + sign * j] * inside[other][j]`."""
     windows, inside, outside, d_inside, d_outside = tree
@@ -134,7 +147,7 @@ def _multiply(tree: Tree, upward: bool) -> None:
                     store(layer, i, multiply_add(load(layer, i + gap), factor, load(layer, i)))
 
 
-@jit
+@internal
 def total(tree: Tree, lane: int) -> float:
     """The tilted probability of a lane's interval, with the root's weights."""
     first, last, base = tree.windows[1, 0], tree.windows[1, 1], tree.windows[1, 2]

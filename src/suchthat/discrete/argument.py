@@ -81,18 +81,18 @@ class Discrete:
         )
         return kind(**{"probs" if self.is_probs else "logits": parameter}, validate_args=False)
 
-    def columns(self, dtype: torch.dtype) -> Tensor:
-        """The parameter on the CPU, as `[rows, columns]`."""
+    def columns(self, dtype: torch.dtype, gpu: torch.device | None = None) -> Tensor:
+        """The parameter as `[rows, columns]`, on the CPU unless a GPU is named."""
         columns = self.parameter
-        if columns.dtype is not dtype or not columns.is_cpu:
-            columns = columns.to("cpu", dtype)
+        if columns.dtype is not dtype or not columns.is_cpu or gpu:
+            columns = columns.to(gpu or "cpu", dtype)
         if columns.ndim != 2 or len(self.batch_shape) != 1:
             columns = columns.reshape(self.batch_shape.numel(), self.variables.count * self.width)
         return columns
 
-    def logits(self, dtype: torch.dtype) -> Tensor:
+    def logits(self, dtype: torch.dtype, gpu: torch.device | None = None) -> Tensor:
         """`[rows, columns]`. A probability of 0 or 1 gives an infinite logit with no gradient."""
-        columns = self.columns(dtype)
+        columns = self.columns(dtype, gpu)
         if not self.is_probs:
             return columns
         transform = torch.logit if self.binary else torch.log

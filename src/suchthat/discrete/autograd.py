@@ -1,4 +1,4 @@
-"""A plan's queries as differentiable functions of CPU logits, `[rows, columns]`."""
+"""A plan's queries as differentiable functions of logits, `[rows, columns]`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from ..native.sites import Matrix
 from ..plan import Array, Plan
 from ..transforms import final, untraced
 
@@ -17,7 +18,14 @@ _NO_MORE = (
 )
 
 
-def _like(array: Array, logits: Tensor) -> Tensor:
+def as_matrix(tensor: Tensor) -> Matrix:
+    """A tensor that needs no gradient, as a plan takes it."""
+    return tensor.numpy() if tensor.is_cpu else tensor
+
+
+def _like(array: Matrix, logits: Tensor) -> Tensor:
+    if not logits.is_cpu:
+        return torch.as_tensor(array, dtype=logits.dtype, device=logits.device)
     return torch.from_numpy(
         np.asarray(array, np.float64 if logits.dtype is torch.float64 else np.float32)
     )
@@ -34,7 +42,7 @@ class LogProb(Function):
         derivative: bool,
         finish: Callable[[Array], tuple[Any, Any]],
     ) -> Tensor:
-        log_prob, gradient = plan.sweep(logits.numpy(), derivative, relative=True)
+        log_prob, gradient = plan.sweep(as_matrix(logits), derivative, relative=True)
         result, ctx.weight = finish(log_prob)
         ctx.plan, ctx.gradient = plan, gradient
         ctx.save_for_backward(logits)
@@ -45,12 +53,14 @@ class LogProb(Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
         # The forward pass's gradient serves once, scaled in place, if it needs no graph.
         gradient, ctx.gradient = ctx.gradient, None
+        if isinstance(gradient, Tensor) and not torch.is_grad_enabled():  # it is on a GPU
+            return (upstream * ctx.weight).unsqueeze(-1) * gradient, None, None, None
         if (
             gradient is not None
             and not torch.is_grad_enabled()
             and (weight := _plain(upstream)) is not None
         ):
-            gradient *= weight[..., None] * ctx.weight
+            gradient *= (weight[..., None] if weight.ndim else float(weight)) * ctx.weight
             return torch.from_numpy(gradient), None, None, None
         (logits,) = ctx.saved_tensors
         gradient = Marginals.apply(logits, ctx.plan, True)
@@ -71,7 +81,7 @@ class Marginals(Function):
     def forward(ctx: Any, logits: Tensor, plan: Plan, relative: bool) -> Tensor:
         ctx.plan, ctx.relative = plan, relative
         ctx.save_for_backward(logits)
-        return _like(plan.sweep(logits.numpy(), True, relative)[1], logits)
+        return _like(plan.sweep(as_matrix(logits), True, relative)[1], logits)
 
     @staticmethod
     @untraced
@@ -96,7 +106,7 @@ class _Covariance(Function):
     def forward(ctx: Any, logits: Tensor, vector: Tensor, plan: Plan, relative: bool) -> Tensor:
         ctx.plan, ctx.relative = plan, relative
         ctx.save_for_backward(logits)
-        return _like(plan.covariance(logits.numpy(), vector.numpy(), relative), logits)
+        return _like(plan.covariance(as_matrix(logits), as_matrix(vector), relative), logits)
 
     @staticmethod
     @untraced

@@ -18,9 +18,11 @@ from torch.distributions import (
     register_kl,
 )
 
+from ..native.sites import Matrix
 from ..transforms import eager, eager_queries
 from ..values import Solutions, Values, leading_shape, non_negative, pack, unpack
 from .argument import Discrete
+from .autograd import as_matrix
 from .posterior import Posterior
 
 __all__ = ["Conditioned", "TopK", "check_k"]
@@ -154,20 +156,20 @@ class Conditioned(Distribution):
         return pack(map(torch.add, self._sample(sample_shape), zeros))
 
     def _sample(self, sample_shape: Sequence[int]) -> list[Tensor]:
-        plan = self._posterior.plan
+        plan, draws = self._posterior.plan, math.prod(sample_shape)
+        gpu = self._posterior.gpu if draws == 1 else None  # one thread makes all of a row's draws
         seeds = torch.randint(-(2**63), 2**63 - 1, (plan.rows,), device="cpu").numpy()
-        return self._encode(
-            plan.sample(self._logits(), seeds, math.prod(sample_shape)), sample_shape
-        )
+        return self._encode(plan.sample(self._logits(gpu=gpu), seeds, draws), sample_shape)
 
-    def _logits(self, dtype: torch.dtype | None = None) -> np.ndarray:
+    def _logits(self, dtype: torch.dtype | None = None, gpu: torch.device | None = None) -> Matrix:
         with torch.no_grad():
-            return self._posterior.logits(dtype).detach().numpy()
+            return as_matrix(self._posterior.logits(dtype, gpu).detach())
 
-    def _encode(self, indices: np.ndarray, sample_shape: Sequence[int]) -> list[Tensor]:
+    def _encode(self, indices: Matrix, sample_shape: Sequence[int]) -> list[Tensor]:
         """Each argument's values from `[rows, draws, variables]`."""
         shape = (*sample_shape, *self.batch_shape, indices.shape[2])
-        blocks = torch.from_numpy(indices).transpose(0, 1).reshape(shape).split(self._counts, -1)
+        indices = indices if isinstance(indices, Tensor) else torch.from_numpy(indices)
+        blocks = indices.transpose(0, 1).reshape(shape).split(self._counts, -1)
         values = [
             a.encode(block.contiguous()) for a, block in zip(self._arguments, blocks, strict=True)
         ]

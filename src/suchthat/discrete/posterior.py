@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from ..errors import name_rows, positions
+from ..native.sites import gpu_for
 from ..plan import Array, Plan
 from ..transforms import untraced
 from .argument import Discrete
@@ -27,7 +28,12 @@ def _unchanged(log_prob: Array) -> tuple[Array, float]:
 
 
 class Posterior:
-    """Random arguments, and the plan of their constraint. Results are flat and on the CPU."""
+    """Random arguments, and the plan of their constraint. Results are flat.
+
+    Attributes:
+        gpu: The device that computes and holds the results for which no `dtype` is named. All
+            others, and all without it, are on the CPU.
+    """
 
     def __init__(self, random: dict[str, Discrete], plan: Plan) -> None:
         self.random, self.plan = random, plan
@@ -43,14 +49,16 @@ class Posterior:
         self.working = (
             torch.float64 if self.dtype is torch.float64 or self._margin < _TINY else torch.float32
         )
+        on_host = first.parameter.is_cpu or self._margin <= 0
+        self.gpu = None if on_host else gpu_for(plan, first.parameter.device)
 
     def freeze(self) -> None:
         """Copy the parameters, so that a later change to them in place changes no answer."""
         for argument in self.arguments:
             argument.parameter = argument.parameter.clone()
 
-    def logits(self, dtype: torch.dtype | None = None) -> Tensor:
-        return _joined([argument.logits(dtype or self.working) for argument in self.arguments])
+    def logits(self, dtype: torch.dtype | None = None, gpu: torch.device | None = None) -> Tensor:
+        return _joined([a.logits(dtype or self.working, gpu) for a in self.arguments])
 
     def log_prob(self, finish: Finish = _unchanged, dtype: torch.dtype | None = None) -> Tensor:
         """log P(C) of each row, or `finish` of those: a result, and each row's weight in it."""
@@ -71,7 +79,7 @@ class Posterior:
         return self._answer(lambda logits: Zero.apply(logits, self.plan, False), None)
 
     def _answer(self, query: Callable[[Tensor], Tensor], dtype: torch.dtype | None) -> Tensor:
-        logits = self.logits(dtype)
+        logits = self.logits(dtype, None if dtype else self.gpu)
         try:
             result = query(logits)
         except FloatingPointError:

@@ -1,1 +1,1 @@
-"""What numba kernels share: SIMD vectors and threads."""
+"""What numba kernels share: SIMD vectors, threads, and the way onto a GPU."""

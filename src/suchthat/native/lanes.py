@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LINE_BYTES = 64
+WIDTH = LINE_BYTES // 8  # lanes of float64
 
 
 class Lanes(types.Type):  # type: ignore[misc]

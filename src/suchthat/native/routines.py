@@ -19,18 +19,37 @@ _LOG2_PARTS = (
 
 jit = njit(nogil=True, error_model="numpy")
 kernel = njit(nogil=True, cache=True, error_model="numpy")  # an entry point, cached on disk
+# For a function that only kernels may call. Without wrappers for Python, it compiles sooner.
+internal = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+# Where a kernel allocates. On the CPU that is the heap, and any array of its float type stands for
+# it. A CUDA thread has no heap, and gets its share of one tensor: see `scalars.py`.
+Room = Any
 
 
 @jit
-def allocate(count: int, like: Array) -> Array:
-    """Uninitialised lines of the same float type as `like`, aligned to the cache."""
-    width = LINE_BYTES // like.itemsize
-    memory = np.empty((count + 1) * width, like.dtype)
-    skip = -np.int64(memory.ctypes.data) % LINE_BYTES // like.itemsize
+def allocate(count: int, room: Room) -> Array:
+    """Uninitialised lines, aligned to the cache."""
+    width = LINE_BYTES // room.itemsize
+    memory = np.empty((count + 1) * width, room.dtype)
+    skip = -np.int64(memory.ctypes.data) % LINE_BYTES // room.itemsize
     return memory[skip : skip + count * width].reshape(count, width)
 
 
-@jit
+@njit(inline="always")
+def allocate_integers(count: int, kind: Any, room: Room) -> Array:
+    """`[count]`, uninitialised, of a type at least as wide as `kind`."""
+    return np.empty(count, kind)
+
+
+@njit(inline="always")
+def allocate_triples(count: int, room: Room) -> Array:
+    """`[count, 3]` int64, uninitialised."""
+    return np.empty((count, 3), np.int64)
+
+
+@internal
 def has_nan(rows: Array) -> bool:
     found = False
     for row in range(rows.shape[0]):
