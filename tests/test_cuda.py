@@ -38,6 +38,7 @@ INF = math.inf
 @pytest.fixture
 def device(monkeypatch):
     """A GPU or its stand-in, with the kernels switched on."""
+    pytest.importorskip("numba_cuda")
     monkeypatch.setenv(sites.SWITCH, "1")
     if not (SIMULATOR or DRIVERLESS):
         if not torch.cuda.is_available():
@@ -298,8 +299,7 @@ def test_a_count_tree_fits_its_room(size, start, length, scale):
 @pytest.mark.skipif(not SIMULATOR, reason="this process has the real compiler")
 def test_compiled_kernels_pass_these_tests():
     """The simulator accepts code that the compiler refuses, and has NumPy's arithmetic."""
-    from cuda import pathfinder
-
+    pathfinder = pytest.importorskip("cuda.pathfinder")
     try:
         pathfinder.load_nvidia_dynamic_lib("nvvm")
     except pathfinder.DynamicLibNotFoundError:

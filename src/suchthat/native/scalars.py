@@ -18,7 +18,7 @@ real: Any = np.float64
 whole: Any = np.int64
 FRACTION_BITS, BIAS = 52, 1023
 
-# A thread's lines and its `[count, 3]` integers. The first three say how much of each is taken.
+# A thread's lines and its `[count, 3]` integers. The first two say how many of each are taken.
 Room = tuple[Array, Array]
 
 
