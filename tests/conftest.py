@@ -25,6 +25,12 @@ def validating():
 
 
 @pytest.fixture
+def mappable(validating):
+    """PyTorch 2.6 cannot validate a distribution under `vmap`."""
+    torch.distributions.Distribution.set_default_validate_args(torch.__version__ >= "2.7")
+
+
+@pytest.fixture
 def data():
     """The folder of public data."""
     if not os.environ.get("SUCHTHAT_DATA"):

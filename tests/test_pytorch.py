@@ -18,10 +18,13 @@ from torch.utils.data import DataLoader
 
 from suchthat.nn import PAL
 
-# PyTorch's own forward mode and compiler set these off.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:`torch.jit.script:DeprecationWarning", "ignore:The .grad attribute of a Tensor"
-)
+pytestmark = [
+    pytest.mark.usefixtures("mappable"),
+    # PyTorch's own forward mode and compiler set these off.
+    pytest.mark.filterwarnings(
+        "ignore:`torch.jit.script:DeprecationWarning", "ignore:The .grad attribute of a Tensor"
+    ),
+]
 
 close = partial(assert_close, atol=1e-9, rtol=1e-6)
 same = partial(assert_close, atol=0, rtol=0)

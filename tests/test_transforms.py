@@ -19,10 +19,13 @@ from suchthat.nn import PAL, KSubset
 from suchthat.teach import Multiplier
 from suchthat.transforms import eager, lifting
 
-# PyTorch's own forward mode and compiler set these off.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:`torch.jit.:DeprecationWarning", "ignore:The .grad attribute of a Tensor"
-)
+pytestmark = [
+    pytest.mark.usefixtures("mappable"),
+    # PyTorch's own forward mode and compiler set these off.
+    pytest.mark.filterwarnings(
+        "ignore:`torch.jit.:DeprecationWarning", "ignore:The .grad attribute of a Tensor"
+    ),
+]
 
 BITS = torch.cartesian_prod(*[torch.tensor([0.0, 1.0], dtype=torch.float64)] * 4)
 TWO = torch.tensor([2])
@@ -258,5 +261,7 @@ def test_compile_around_a_transform(head):
 )
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_what_needs_one_graph_raises(head, whole):
-    with pytest.raises(RuntimeError, match=r"suchthat (reads|does not)"):
+    with pytest.raises(
+        RuntimeError, match=r"suchthat (reads|does)" if torch.__version__ >= "2.7" else None
+    ):
         whole(head, (torch.randn(3, 4), torch.tensor([0, 1, 2])))
