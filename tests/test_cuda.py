@@ -241,7 +241,8 @@ class TestBothEngines:
 def test_what_builds_on_the_discrete_engines(device):
     test_devices.test_hybrid_regions(device)
     test_devices.test_teaching(device)
-    test_devices.test_layers_and_losses(device)
+    for name in "weak_labels grouped mixture poisson_binomial hybrid_samples k_subset".split():
+        test_devices.test_every_layer_loss_and_distribution(device, name)
     for padding in ("mask", "index"):
         test_devices.test_queries(device, "one-hot", padding)
 

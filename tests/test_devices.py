@@ -1,8 +1,11 @@
 """Results follow their inputs' device: on CUDA if there is one, and on a simulated accelerator."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 from accelerator import SIMULATED, Accelerator, Uploads
+from subjects import QUERIES, SUBJECTS, Model
 from torch.distributions import (
     Bernoulli,
     Categorical,
@@ -146,5 +149,19 @@ def test_collapsed_predictions(device):
             p = bayes.CollapsedRegressor(snapshots, layer=layer).to(x.device)(x)
             found += [p.log_prob(x[..., 0]), p.cdf(0), p.variance, 0 * p.sample()]
         return found
+
+    assert_same_on(device, results)
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_every_layer_loss_and_distribution(device, name):
+    def results(x):
+        torch.manual_seed(0)
+        model = Model(name).to(x.device)
+        ones = {"ones": lambda q: q.log_prob(torch.ones(q.event_shape, device=x.device))}
+        with patch.dict(QUERIES, ones):
+            found = model(x)
+        # A device has its own random numbers, so only their shapes and devices can agree.
+        return [0 * y.nan_to_num() for y in found] if SUBJECTS[name].random else found
 
     assert_same_on(device, results)
