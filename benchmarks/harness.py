@@ -15,6 +15,11 @@ def data_folder(name):
     return Path(os.environ["SUCHTHAT_DATA"]) / name
 
 
+def header(*cells):
+    """Begin a Markdown table."""
+    print(f"\n| {' | '.join(cells)} |\n{'|---' * len(cells)}|")
+
+
 def milliseconds(*steps, seconds=0.1, rounds=3, clock=time.perf_counter):
     """The median time of each step. They take turns, so that a slow spell touches all alike."""
     times = [[] for _ in steps]

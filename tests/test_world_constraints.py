@@ -52,6 +52,7 @@ def test_constraints_chain_and_come_from_files(tmp_path):
     w = world.read_psdd(written(tmp_path, PSDD))
     either = suchthat.read(written(tmp_path, "p cnf 3 1\n1 2 0\n", "either.cnf"))
     assert either.log_prob(w).exp().tolist() == pytest.approx([0.7])
+    assert either.log_prob(w.given(np.zeros((0, 3)))).shape == (0,)
     third = constraint(lambda y: y[2] == 1)
     assert third.log_prob(either.condition(w)).exp() == pytest.approx(1 / 7)
     with pytest.raises(UnsatisfiableError, match="row 1"):

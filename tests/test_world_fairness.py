@@ -31,7 +31,7 @@ def gap(values, groups):
 
 def test_it_recovers_the_fair_label_and_the_bias():
     x, label, fair = biased(12_000, 15)
-    model = FairClassifier().fit(x[:8000], label[:8000])
+    model = FairClassifier(0).fit(x[:8000], label[:8000])
     plain = LogisticRegression().fit(x[:8000], label[:8000])
     x, fair = x[8000:], fair[8000:]
     assert model.score(x, fair) > plain.score(x, fair) + 0.02
@@ -45,7 +45,7 @@ def test_it_recovers_the_fair_label_and_the_bias():
 @pytest.mark.parametrize("shares", [(0.7, 0.3), (0.5, 0.3, 0.2)])
 def test_coarse_features_keep_parity_where_one_threshold_does_not(shares):
     x, label, _ = biased(30_000, 2, shares)
-    model = FairClassifier(random_state=0).fit(x, label)
+    model = FairClassifier(0, random_state=0).fit(x, label)
     assert model.gaps_.decisions <= 0.005
     assert model.gaps_.thresholded > 0.05
     assert gap(model.predict(x), x[:, 0]) < 0.015
@@ -75,18 +75,19 @@ def test_it_is_an_estimator_of_tables():
 def test_bad_input_is_named():
     x, label, _ = biased(50, 3)
     with pytest.raises(NotFittedError):
-        FairClassifier().predict(x)
+        FairClassifier(0).predict(x)
     for rows, y, message in [
         (x, label[1:], "50 rows, but y has 49"),
         (x, label + x[:, 1], "y has 3 classes"),
         (x, np.r_[NAN, label[1:]], "label of row 0 is missing"),
         (x * [0, 1, 1, 1], label, "Column 0 needs two or more groups"),
         (np.r_[[[NAN] * 4], x[1:]], label, "sensitive column 0 is missing in row 0"),
+        (np.c_[range(50), x], label, "Column 0 has 50 distinct values"),
         (x[:, :1], label, "a column besides"),
     ]:
         with pytest.raises(ValueError, match=message):
-            FairClassifier().fit(rows, y)
+            FairClassifier(0).fit(rows, y)
     with pytest.raises(ValueError, match="no column 'sex'"):
         FairClassifier("sex").fit(x, label)
     with pytest.raises(ValueError, match=r"Column 0 has 2\.0 in row 0"):
-        FairClassifier().fit(x, label).predict([[2, 0, 0, 0]])
+        FairClassifier(0).fit(x, label).predict([[2, 0, 0, 0]])

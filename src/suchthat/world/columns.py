@@ -252,6 +252,9 @@ class Columns(tuple[Column, ...]):
 
     def encode(self, table: Table) -> Array:
         values = aligned(table, self.names)
+        for column, own in zip(self, values, strict=True) if table.names else ():
+            if column.textual and own.dtype != object:  # a DataFrame's numbers are never codes
+                column.refuse(own, ~np.isnan(own))
         if isinstance(values, np.ndarray) and self.plain:
             return np.require(values.T, requirements=["C", "W"])
         values = [x if x.dtype == object else x.astype(np.float64) for x in values]

@@ -43,8 +43,8 @@ def stand_in(name: str, columns: Columns, shape: torch.Size) -> Distribution:
             )
     size = int(columns.leaves[0].max()) + 1
     zeros = torch.zeros((), device="cpu").expand(*shape, len(columns), size)
-    base = Bernoulli(logits=zeros[..., 0]) if size <= 2 else Categorical(logits=zeros)
-    return Independent(base, 1)
+    kind, logits = (Bernoulli, zeros[..., 0]) if size <= 2 else (Categorical, zeros)
+    return Independent(kind(logits=logits, validate_args=False), 1)
 
 
 def restrict(

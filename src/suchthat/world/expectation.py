@@ -62,7 +62,7 @@ def expected_prediction(
         method: `"sample"` returns a `Prediction`, from `draws` conditional samples for each row.
 
     Returns:
-        `[rows]` or `[rows, outputs]`, in the shape of the model's own, or a `Prediction` of those.
+        `[rows, outputs]`, or a `Prediction` of those. An estimator's lone output is `[rows]`.
 
     Example:
         >>> from sklearn.linear_model import LinearRegression

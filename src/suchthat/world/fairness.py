@@ -24,6 +24,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 __all__ = ["FairClassifier", "Gaps"]
 
+_MOST_GROUPS = 32
 _FIRST_DOUBT = 0.01  # that the label is not the fair one, without which EM could never move
 
 
@@ -64,7 +65,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        sensitive: Name = 0,
+        sensitive: Name,
         *,
         parity: bool = True,
         categorical: Chosen = (),
@@ -94,9 +95,14 @@ class FairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         (self._place,) = locate([self.sensitive], names)
         categorical = [names[i] for i in (*locate(self.categorical, names), self._place)]
         data = TrainingSet.of(table, None, categorical, self.continuous)
-        groups = self._groups(data.codes, data.columns)
+        groups = _groups(data.columns[self._place], data.codes[:, self._place])
         self.groups_ = np.array(data.columns[self._place].categories)
-        if (sizes := np.bincount(groups, minlength=len(self.groups_))).min() == 0 or len(sizes) < 2:
+        if len(sizes := np.bincount(groups, minlength=len(self.groups_))) > _MOST_GROUPS:
+            raise ValueError(
+                f"Column {names[self._place]!r} has {len(sizes):,} distinct values. Bin them into "
+                f"at most {_MOST_GROUPS} groups."
+            )
+        if sizes.min() == 0 or len(sizes) < 2:
             raise ValueError(
                 f"Column {names[self._place]!r} needs two or more groups, each with rows, but has "
                 f"{dict(zip(self.groups_.tolist(), sizes.tolist(), strict=True))}."
@@ -130,14 +136,6 @@ class FairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         return labels
 
-    def _groups(self, codes: Array, columns: Columns) -> Array:
-        if (missing := codes[:, self._place] < 0).any():
-            raise ValueError(
-                f"The sensitive column {columns[self._place].name!r} is missing in row "
-                f"{missing.argmax()}. Leave the row out, or give such rows a group of their own."
-            )
-        return codes[:, self._place].astype(np.int64)
-
     def _form(self, data: TrainingSet, groups: Array, labels: Array) -> Weighted:
         """The circuit with F = D, nearly. Its last edges are P(F | S) for each S, and then P(S)."""
         count, random = len(data.columns), np.random.default_rng(0)
@@ -156,7 +154,9 @@ class FairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 codes = data.codes[(groups == group) & (labels == value)]
                 tree = trees.chow_liu(trees.Indicators.of(columns, codes[:, others], random))
                 tree = tree._replace(columns=[others[i] for i in tree.columns])
-                roots.append(trees.observed_tree(builder, tree, codes, self.pseudocount))
+                roots.append(
+                    trees.observed_tree(builder, tree, data.columns, codes, self.pseudocount)
+                )
             below.append(builder.products(builder.layer(copies, label), np.array(roots)))
         prior = np.bincount(labels)[None] / len(labels)
         given = np.concatenate([builder.layer(prior, fair, own) for own in below])
@@ -179,22 +179,20 @@ class FairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return em
 
     def _scores(self, X: Any) -> tuple[Array, Array]:
-        """P(F is the second class | x), rounded so that equal rows tie, and each row's group."""
+        """P(F is the second class | x), and each row's group."""
         check_is_fitted(self, "world_")
         rows, columns = self._columns.read(X), self.world_.columns
         if len(rows.shape) != 1:
             raise ValueError(
                 f"X must be [rows, columns], but has shape {np.shape(X)}. Reshape your data."
             )
-        own = rows.values[:, self._place]
-        codes = np.zeros(rows.values.shape, np.int32)
-        codes[:, self._place] = np.where(np.isnan(own), -1, columns[self._place].codes(own))
-        x = np.hstack([rows.values, np.full((len(own), 2), np.nan)])
-        logs = []
-        for x[:, -1] in (0, 1):
+        column, own = columns[self._place], rows.values[:, self._place]
+        groups = _groups(column, np.where(np.isnan(own), -1, column.codes(own)))
+        x, logs = np.hstack([rows.values, np.full((len(own), 2), np.nan)]), []
+        for fair in 0, 1:
+            x[:, -1] = fair
             logs.append(queries.sweep(self.world_.form, columns.leaves, x)[0])
-        scores = np.exp(logs[1] - np.logaddexp(*logs))
-        return scores, self._groups(codes, columns)
+        return np.exp(logs[1] - np.logaddexp(*logs)), groups
 
     def predict_proba(self, X: Any) -> Array:
         """`[rows, 2]`, the probabilities of the fair decision."""
@@ -219,6 +217,15 @@ class FairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("A gap needs rows of two or more groups.")
         outcomes = scores, self._acceptance(scores, present[groups]), scores > 0.5
         return Gaps(*(float(np.ptp(np.bincount(groups, x) / sizes)) for x in outcomes))
+
+
+def _groups(column: Column, codes: Array) -> Array:
+    if (missing := codes < 0).any():
+        raise ValueError(
+            f"The sensitive column {column.name!r} is missing in row {missing.argmax()}. Leave "
+            "the row out, or give such rows a group of their own."
+        )
+    return codes.astype(np.int64)
 
 
 def _with_labels(data: TrainingSet, labels: Array) -> TrainingSet:

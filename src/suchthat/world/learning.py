@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["learn"]
 
 _BATCH = 1024
+_MOST_STATES = 512
 _FIRST_STEP, _LAST_STEP = 0.5, 0.02
 _PATIENCE = 2
 _GAIN = 1e-4  # in nats for each column, below which an epoch has not helped
@@ -63,6 +64,8 @@ def learn(
         tensor([0.2000, 0.4000])
     """
     check_options(pseudocount, epochs=epochs, states=1 if states is None else states)
+    if (states or 0) > _MOST_STATES:
+        raise ValueError(f"states must be at most {_MOST_STATES}, but got {states}.")
     if not hidden and (states is not None or like is not None):
         raise ValueError("states= and like= are for hidden states, so they need hidden=True.")
     held = None if valid is None else Table.of(valid)
@@ -82,7 +85,7 @@ def learn(
         cluster = trees.clusters(indicators, states, random)
         trees.hidden_tree(builder, tree, codes[indicators.rows], cluster, states, random)
     else:
-        trees.observed_tree(builder, tree, codes, pseudocount)
+        trees.observed_tree(builder, tree, columns, codes, pseudocount)
     if counted:
         return World(columns, builder.whole())
     em = EM(builder.whole(), data, len(rows), pseudocount)

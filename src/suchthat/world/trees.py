@@ -10,7 +10,9 @@ from ..plan import Array
 from .columns import Columns
 from .weighted import Builder, Weighted
 
-_MOST_ROWS = 50_000  # that choose a tree
+_MOST_ROWS, _MOST_ENTRIES = 50_000, 2**27  # that choose a tree
+_AT_ONCE = 1024  # levels
+_MOST_PAIRS = 2**22  # of the categories of two columns
 _REAL_LEVELS, _MOST_LEVELS = 8, 32
 _STAY = 0.9  # the first probability that a hidden state is its parent's
 
@@ -23,7 +25,7 @@ class Tree(NamedTuple):
 
 
 class Indicators(NamedTuple):
-    """Some `rows`, as `[rows, levels]` of 0 and 1, and `[levels, columns]` of which is whose."""
+    """Some `rows`, as `[rows, levels]` of 0 and 1, and each level's column."""
 
     rows: Array
     values: Tensor
@@ -32,10 +34,10 @@ class Indicators(NamedTuple):
     @staticmethod
     def of(columns: Columns, codes: Array, random: np.random.Generator) -> "Indicators":
         """Real values fall into a few bins, and the rarest of many categories into one."""
-        rows = np.arange(len(codes))
-        if len(rows) > _MOST_ROWS:
-            rows = random.choice(rows, _MOST_ROWS, replace=False)
         counts = np.minimum(columns.sizes, np.where(columns.continuous, _REAL_LEVELS, _MOST_LEVELS))
+        rows, most = np.arange(len(codes)), min(_MOST_ROWS, _MOST_ENTRIES // counts.sum())
+        if len(rows) > most:
+            rows = random.choice(rows, most, replace=False)
         levels = codes[rows].astype(np.int64)
         for i in np.flatnonzero(counts < columns.sizes):
             own, size = levels[:, i], columns.sizes[i]
@@ -44,7 +46,7 @@ class Indicators(NamedTuple):
             levels[:, i] = np.where(own >= 0, level.clip(max=counts[i] - 1)[own], -1)
         values = np.zeros((len(rows), counts.sum()), np.float32)
         np.put_along_axis(values, counts.cumsum() - counts + levels.clip(0), levels >= 0, 1)
-        owners = np.repeat(np.eye(len(columns), dtype=np.float32), counts, 0)
+        owners = np.repeat(np.arange(len(columns)), counts)
         return Indicators(rows, torch.from_numpy(values), torch.from_numpy(owners))
 
 
@@ -53,11 +55,18 @@ def chow_liu(indicators: Indicators) -> Tree:
     from scipy.sparse import csgraph
 
     _, values, owners = indicators
-    joint, owners = (values.T @ values).double(), owners.double()
-    beside = joint @ owners  # the count of a level where another column is present
-    pairs, single = owners.T @ beside, owners.T @ beside.xlogy(beside)
-    total = owners.T @ joint.xlogy(joint) @ owners - single - single.T + pairs.xlogy(pairs)
-    information = (total / pairs.clamp(min=1)).numpy()
+    count = int(owners[-1]) + 1
+    pairs, single, both = torch.zeros(3, count, count, dtype=torch.float64, device="cpu")
+    for part, own in zip(values.split(_AT_ONCE, 1), owners.split(_AT_ONCE), strict=True):
+        joint = (values.T @ part).double()
+        # The count of each of these levels where another column is present, and its sum of n log n.
+        beside, logs = (
+            joint.new_zeros(count, len(own)).index_add_(0, owners, x)
+            for x in (joint, joint.xlogy(joint))
+        )
+        for total, x in (pairs, beside), (single, beside.xlogy(beside)), (both, logs):
+            total.index_add_(1, own, x)
+    information = ((both - single - single.T + pairs.xlogy(pairs)) / pairs.clamp(min=1)).numpy()
     spanning = csgraph.minimum_spanning_tree(np.triu(information.max() + 1 - information, 1))
     order, parents = csgraph.depth_first_order(spanning, 0, directed=False)
     order = order[::-1]
@@ -94,13 +103,21 @@ def _normalised(counts: Array) -> Array:
     return counts / counts.sum(1, keepdims=True)
 
 
-def observed_tree(builder: Builder, tree: Tree, codes: Array, pseudocount: float) -> int:
+def observed_tree(
+    builder: Builder, tree: Tree, columns: Columns, codes: Array, pseudocount: float
+) -> int:
     """The root of a tree in which each column depends on its parent, with counted weights."""
     messages: list[list[Array]] = [[] for _ in tree.columns]
     for node, (column, parent) in enumerate(zip(*tree, strict=True)):
         leaves, own = builder.leaves(column), codes[:, column]
         above = codes[:, tree.columns[parent]] if parent >= 0 else np.zeros_like(own)
         size = len(builder.leaves(tree.columns[parent])) if parent >= 0 else 1
+        if size * len(leaves) > _MOST_PAIRS:
+            names = " and ".join(repr(columns[i].name) for i in (column, tree.columns[parent]))
+            raise ValueError(
+                f"Columns {names} have too many pairs of categories, {size * len(leaves):,}. Drop "
+                "one if it is an identifier, or merge its rare categories."
+            )
         pairs = (above.astype(np.int64) * len(leaves) + own)[(above >= 0) & (own >= 0)]
         counts = np.bincount(pairs, minlength=size * len(leaves)).reshape(size, -1)
         message = _send(builder, _normalised(counts + pseudocount), [leaves, *messages[node]])

@@ -193,4 +193,6 @@ def _dumped_tree(root: Any, names: dict[str, int]) -> Nodes:
         children = {child["nodeid"]: child for child in node["children"]}
         nodes += children.pop(node["yes"]), children.pop(node["no"])
     left, features, thresholds, values = map(np.array, zip(*rows, strict=True))
+    if not np.isfinite([thresholds, values]).all():
+        raise ValueError("a number is not finite")
     return Nodes(left, left + 1, features, below_in_float32(thresholds), values[:, None])
