@@ -25,6 +25,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 __all__ = ["FairClassifier", "Gaps"]
 
 _MOST_GROUPS = 32
+_GAUSSIANS = 4  # more recover the fair label less well, and more slowly
 _FIRST_DOUBT = 0.01  # that the label is not the fair one, without which EM could never move
 
 
@@ -94,7 +95,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         names: list[Name] = table.names or list(range(len(table.values)))
         (self._place,) = locate([self.sensitive], names)
         categorical = [names[i] for i in (*locate(self.categorical, names), self._place)]
-        data = TrainingSet.of(table, None, categorical, self.continuous)
+        data = TrainingSet.of(table, None, categorical, self.continuous, _GAUSSIANS)
         groups = _groups(data.columns[self._place], data.codes[:, self._place])
         self.groups_ = np.array(data.columns[self._place].categories)
         if len(sizes := np.bincount(groups, minlength=len(self.groups_))) > _MOST_GROUPS:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["learn"]
 
 _BATCH = 1024
-_MOST_STATES = 512
+_MOST_STATES, _GAUSSIANS = 512, 32
 _FIRST_STEP, _LAST_STEP = 0.5, 0.02
 _PATIENCE = 2
 _GAIN = 1e-4  # in nats for each column, below which an epoch has not helped
@@ -69,8 +69,8 @@ def learn(
     if not hidden and (states is not None or like is not None):
         raise ValueError("states= and like= are for hidden states, so they need hidden=True.")
     held = None if valid is None else Table.of(valid)
-    data, random = TrainingSet.of(Table.of(train), held, categorical, continuous), generator(seed)
-    columns, rows = data.columns, np.arange(len(data.train))
+    data = TrainingSet.of(Table.of(train), held, categorical, continuous, _GAUSSIANS)
+    columns, rows, random = data.columns, np.arange(len(data.train)), generator(seed)
     # Counting is all that a plain tree over complete categories needs.
     counted = not hidden and not columns.continuous.any() and (data.codes >= 0).all()
     check = data.train if data.valid is None else data.valid

@@ -13,7 +13,6 @@ from .columns import Column, Columns, Name, Table, aligned, locate
 Chosen = Collection[Hashable]
 
 _MOST_NUMBERS, _FEW_NUMBERS = 32, 10  # that are taken for categories
-_MOST_GAUSSIANS = 32
 
 
 @dataclass(frozen=True)
@@ -37,14 +36,15 @@ class TrainingSet:
 
     @staticmethod
     def of(
-        train: Table, valid: Table | None, categorical: Chosen, continuous: Chosen
+        train: Table, valid: Table | None, categorical: Chosen, continuous: Chosen, gaussians: int
     ) -> "TrainingSet":
+        """A continuous column has at most this many Gaussians."""
         tables = [train] if valid is None else [train, valid]
         for table in tables:
             if len(table.shape) != 1 or not table.shape[0] or not len(table.values):
                 shape = (*table.shape, len(table.values))
                 raise ValueError(f"Learning needs [rows, columns], but got shape {shape}.")
-        columns = _columns(tables, categorical, continuous)
+        columns = _columns(tables, categorical, continuous, gaussians)
         values = [columns.encode(table) for table in tables]
         for rows in values:
             columns.check(rows)
@@ -79,7 +79,7 @@ class TrainingSet:
         return Columns(columns)
 
 
-def _columns(tables: list[Table], categorical: Chosen, continuous: Chosen) -> Columns:
+def _columns(tables: list[Table], categorical: Chosen, continuous: Chosen, gaussians: int) -> Columns:
     train = tables[0]
     names: list[Name] = train.names or list(range(len(train.values)))
     discrete, real = set(locate(categorical, names)), set(locate(continuous, names))
@@ -88,12 +88,12 @@ def _columns(tables: list[Table], categorical: Chosen, continuous: Chosen) -> Co
     columns = []
     for i, parts in enumerate(zip(*(aligned(table, names) for table in tables), strict=True)):
         forced = False if i in real else True if i in discrete else None
-        columns.append(_column(names[i], parts, train.declared.get(i), forced))
+        columns.append(_column(names[i], parts, train.declared.get(i), forced, gaussians))
     return Columns(columns)
 
 
 def _column(
-    name: Name, parts: tuple[Array, ...], declared: list[Any] | None, categorical: bool | None
+    name: Name, parts: tuple[Array, ...], declared: list[Any] | None, categorical: bool | None, gaussians: int
 ) -> Column:
     """The column of the training values in `parts[0]`. The other parts may add categories."""
     text = parts[0].dtype == object
@@ -114,7 +114,7 @@ def _column(
         repeated = len(distinct) <= _MOST_NUMBERS and counts.min() > 1
         categorical = bool(declared is not None or few or repeated)
     if not categorical:
-        return _quantiles(name, own.astype(np.float64))
+        return _quantiles(name, own.astype(np.float64), gaussians)
     column = Column(name, tuple(distinct.tolist()))
     others = [column.encode(part) for part in parts[1:] if part.dtype != object]
     numbers = np.unique(np.concatenate([distinct, *others, declared or []]))
@@ -123,8 +123,8 @@ def _column(
     return Column(name, tuple(found), labelled=declared is not None)
 
 
-def _quantiles(name: Name, values: Array) -> Column:
-    count = min(math.ceil(1.3 * len(values) ** (1 / 3)), _MOST_GAUSSIANS)
+def _quantiles(name: Name, values: Array, most: int) -> Column:
+    count = min(math.ceil(1.3 * len(values) ** (1 / 3)), most)
     means = np.unique(np.quantile(values, (np.arange(count) + 0.5) / count, method="nearest"))
     nearest = np.searchsorted(_midpoints(means), values)
     squares = np.bincount(nearest, (values - means[nearest]) ** 2, len(means))
