@@ -79,7 +79,9 @@ class TrainingSet:
         return Columns(columns)
 
 
-def _columns(tables: list[Table], categorical: Chosen, continuous: Chosen, gaussians: int) -> Columns:
+def _columns(
+    tables: list[Table], categorical: Chosen, continuous: Chosen, gaussians: int
+) -> Columns:
     train = tables[0]
     names: list[Name] = train.names or list(range(len(train.values)))
     discrete, real = set(locate(categorical, names)), set(locate(continuous, names))
@@ -93,7 +95,11 @@ def _columns(tables: list[Table], categorical: Chosen, continuous: Chosen, gauss
 
 
 def _column(
-    name: Name, parts: tuple[Array, ...], declared: list[Any] | None, categorical: bool | None, gaussians: int
+    name: Name,
+    parts: tuple[Array, ...],
+    declared: list[Any] | None,
+    categorical: bool | None,
+    gaussians: int,
 ) -> Column:
     """The column of the training values in `parts[0]`. The other parts may add categories."""
     text = parts[0].dtype == object
