@@ -12,7 +12,7 @@ from ...native.lanes import (
     store,
     store_column,
 )
-from ...native.routines import allocate, jit, kernel, next_uniform
+from ...native.routines import allocate, internal, kernel, next_uniform
 from ...plan import Array
 from . import passes
 from .passes import Arrays, Workspace, layer_at
@@ -20,7 +20,7 @@ from .passes import Arrays, Workspace, layer_at
 _BLOCKS = 8  # whose flows are summed in registers, before a count in memory is touched
 
 
-@jit
+@internal
 def write_flows(circuit: Arrays, work: Workspace, out: Array) -> None:
     """Each leaf's probability given the evidence."""
     store(work.spare, 0, 1.0)
@@ -72,7 +72,7 @@ def count(
     return counts, sums
 
 
-@jit
+@internal
 def _count_gaussians(leaf_starts: Array, leaves: Array, x: Array, flow: Array, sums: Array) -> None:
     for variable in range(len(leaf_starts) - 1):
         if leaves[1, leaf_starts[variable]] > 0:
@@ -85,7 +85,7 @@ def _count_gaussians(leaf_starts: Array, leaves: Array, x: Array, flow: Array, s
                 sums[leaf, 2] += lane_sum(amount * distance * distance)
 
 
-@jit
+@internal
 def _count_edges(layers: Array, work: Workspace, blocks: int, counts: Array) -> None:
     scale, term = work.scale, work.term
     all_nodes, all_terms = len(scale) // _BLOCKS, len(term) // _BLOCKS

@@ -25,7 +25,7 @@ from ...native.lanes import (
     power_of_two,
     store,
 )
-from ...native.routines import allocate, jit, split_exp
+from ...native.routines import allocate, internal, split_exp
 from ...plan import Array
 
 Arrays = tuple[Array, Array, Array, Array, Array]
@@ -41,7 +41,7 @@ class Workspace(NamedTuple):
     spare: Array
 
 
-@jit
+@internal
 def workspace(circuit: Arrays, copies: int) -> Workspace:
     """With room for the scales and terms of this many blocks."""
     _, layers, _, _, weights = circuit
@@ -54,7 +54,7 @@ def workspace(circuit: Arrays, copies: int) -> Workspace:
     )  # fmt: skip
 
 
-@jit
+@internal
 def weigh_leaves(leaf_starts: Array, leaves: Array, x: Array, work: Workspace) -> None:
     """Give each leaf its probability or density at the rows' values, and one where they are NaN."""
     mantissa, exponent = work.mantissa, work.exponent
@@ -115,7 +115,7 @@ def layer_at(layers: Array, layer: int) -> tuple[int, int, int, int, int]:
     return layers[layer, 0], layers[layer, 1], layers[layer, 2], layers[layer, 3], layers[layer, 4]
 
 
-@jit
+@internal
 def sum_upward(circuit: Arrays, work: Workspace) -> None:
     """Compute each node's value and scale, and each term."""
     _, layers, left, right, weights = circuit
@@ -147,7 +147,7 @@ def sum_upward(circuit: Arrays, work: Workspace) -> None:
             store(exponent, node, top + exponent_of(total))
 
 
-@jit
+@internal
 def write_logs(work: Workspace, out: Array) -> None:
     """The logarithm of the root's value in each lane."""
     for lane in range(len(out)):
@@ -155,7 +155,7 @@ def write_logs(work: Workspace, out: Array) -> None:
         out[lane] = math.log(mantissa) + exponent * math.log(2)
 
 
-@jit
+@internal
 def flow_downward(circuit: Arrays, work: Workspace, amounts: Array) -> None:
     """Compute the probability of passing through each node, times the line `amounts`."""
     _, layers, left, right, weights = circuit
