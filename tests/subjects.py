@@ -22,7 +22,7 @@ from torch.distributions import (
     kl_divergence,
 )
 
-from suchthat import constraint, constraint_loss, losses, teach, world
+from suchthat import bayes, constraint, constraint_loss, losses, teach, world
 from suchthat.distributions import PoissonBinomial, Spline
 from suchthat.monotone import Envelope
 from suchthat.nn import PAL, KSubset
@@ -83,6 +83,8 @@ QUERIES = {
     "log_prob": lambda q: q.log_prob(q.mode),
     "density": lambda q: q.log_prob(torch.full_like(q.mean, 0.25)),
     "ones": lambda q: q.log_prob(torch.ones(q.event_shape)),
+    "cdf": lambda q: q.cdf(q.mean + 0.25),
+    "icdf": lambda q: q.icdf(torch.tensor(0.3)),
     "topk": lambda q: q.topk(2),
     "sample": lambda q: q.sample((2,)),
     "rsample": lambda q: q.rsample(),
@@ -306,6 +308,40 @@ def envelope_of_a_network():
 
 @subject(envelope_of_a_network)
 def envelope(x, layer):
+    return layer(x)
+
+
+def snapshots():
+    network = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2))
+    taken = bayes.Snapshots(network)
+    for _ in range(2):
+        network[0].reset_parameters(), network[2].reset_parameters()
+        taken.collect()
+    return taken
+
+
+@subject(
+    lambda: bayes.CollapsedRegressor(snapshots()),
+    queries=("mean", "variance", "density", "cdf"),
+    twice=True,
+)
+def regressor(x, layer):
+    return layer(x)
+
+
+@subject(lambda: bayes.CollapsedRegressor(snapshots(), layer=-2), queries=("icdf",))
+def hidden_quantiles(x, layer):
+    return layer(x[0])
+
+
+@subject(lambda: bayes.CollapsedRegressor(snapshots()), random=True, twice=True)
+def regressor_samples(x, layer):
+    q = layer(x[0])
+    return q.mean * q.sample((2,)).round()
+
+
+@subject(lambda: bayes.CollapsedClassifier(snapshots()), queries=("probs", "entropy"), twice=True)
+def classifier(x, layer):
     return layer(x)
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 from torch import nn
 from torch.nn.functional import softplus
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from wandering import network, stacked, wander
 
 from suchthat import UnsupportedError, integrate
@@ -281,3 +282,25 @@ def test_classes_have_gradients_for_inputs():
     assert torch.autograd.gradcheck(
         lambda x: predict(x).logits, torch.randn(2, 3).double().requires_grad_()
     )
+
+
+def test_a_wide_last_layer_needs_no_tensor_larger_than_its_weights():
+    class Largest(TorchDispatchMode):
+        entries = 0
+
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            result = operation(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor):
+                self.entries = max(self.entries, result.untyped_storage().nbytes() // 8)
+            return result
+
+    model = torch.nn.Linear(128, 3100)
+    snapshots = Snapshots(model)
+    for _ in range(2):
+        model.reset_parameters()
+        snapshots.collect()
+    predictor, x = CollapsedClassifier(snapshots), torch.randn(16, 128, requires_grad=True)
+    with Largest() as largest:
+        predictor(x).entropy().sum().backward()
+        predictor(x.detach())
+    assert 0 < largest.entries <= model.weight.numel()

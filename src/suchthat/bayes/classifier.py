@@ -1,19 +1,26 @@
 """Collapsed prediction of a class."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 from torch.distributions import Categorical
 
 from ..errors import UnsupportedError
+from ..transforms import Lifting, eager_with
 from .classes import FusedTally, Tally
 from .ensemble import Call, Ensemble, Spread, rows
 from .selection import strongest_of_each
 from .snapshots import Snapshots
+
+
+def _through_logits(call: Lifting) -> Categorical:
+    """Under `torch.func` too, the result is a plain `Categorical`."""
+    logits = replace(call, function=lambda *args, **kwargs: call.function(*args, **kwargs).logits)
+    return Categorical(logits=logits.lift(), validate_args=False)
 
 
 class CollapsedClassifier(Ensemble):
@@ -39,6 +46,7 @@ class CollapsedClassifier(Ensemble):
     def __init__(self, snapshots: Snapshots, *, spread: Spread = 1.0) -> None:
         super().__init__(snapshots, spread)
 
+    @eager_with(_through_logits, autocast=True)
     def forward(self, *args: Any, **kwargs: Any) -> Categorical:
         return self._predict(*self._read(args, kwargs), self.spreads * self.scale)
 
@@ -69,5 +77,5 @@ class CollapsedClassifier(Ensemble):
 
 
 def _can_fuse(call: Call) -> bool:
-    derivatives = call.output.requires_grad or unpack_dual(call.output).tangent is not None
-    return call.output.is_cpu and call.layer.weight.dtype == torch.float32 and not derivatives
+    plain = call.output.is_cpu and not call.output.requires_grad
+    return plain and call.layer.weight.dtype == torch.float32

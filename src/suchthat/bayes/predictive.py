@@ -9,9 +9,13 @@ from torch import Tensor
 from torch.distributions import Distribution, StudentT, constraints
 from torch.distributions.utils import lazy_property
 
+from ..transforms import differentiable_once, eager_queries
 from .components import Rectified, Sum
 
+_ONCE = "icdf has one derivative. cdf and log_prob have more."
 
+
+@eager_queries
 class Predictive(Distribution):
     """What `CollapsedRegressor` returns: `(1 - floor) * average + floor * tails`.
 
@@ -111,5 +115,5 @@ class Predictive(Distribution):
                 low, high = middle.where(below, low), high.where(below, middle)
         if p.requires_grad or scale.requires_grad:
             step = (p - self._cdf(y)) / self._log_density(y).exp().detach()
-            y = y + (step - step.detach())
+            y = y + differentiable_once(step - step.detach(), _ONCE)
         return y.where(inside, (p.detach() - 0.5) * math.inf)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ..errors import UnsupportedError
+from ..transforms import Lifting, eager_with
 from .components import Rectified, Sum
 from .ensemble import Call, Ensemble, Spread, alike, rows
 from .predictive import Predictive
@@ -76,6 +77,9 @@ class CollapsedRegressor(Ensemble):
         if len(self.boxes) < -layer:
             raise _no_hidden_layer()
 
+    def extra_repr(self) -> str:
+        return f"weights={self.weights}, layer={self.layer}, units={self.units}, floor={self.floor}"
+
     def forward(self, *args: Any, **kwargs: Any) -> Predictive:
         return self._predict(*self._read(args, kwargs), self.spreads * self.scale)
 
@@ -87,6 +91,7 @@ class CollapsedRegressor(Ensemble):
                 "gaussian_nll_loss(out[:, 0], y, softplus(out[:, 1]))."
             )
 
+    @eager_with(Lifting.lift, autocast=True)
     def _read(self, args: Any, kwargs: Any) -> tuple[torch.Size, list[Tensor]]:
         passes = self._passes(args, kwargs, -self.layer)
         newest = next(passes)
@@ -135,7 +140,7 @@ class CollapsedRegressor(Ensemble):
         if len(newest) < 2 or not alike(newest[1].input, (level := newest[0].again()).relu()):
             raise _no_hidden_layer()
         box, sizes = self._box(newest[0]), rows(newest[0].input).detach().abs()
-        reach = (sizes @ box.weight_range.T + box.bias_range) / 2
+        reach = (sizes @ box.weight_range.T.to(sizes) + box.bias_range) / 2
         sway = (rows(level) + reach).relu() - (rows(level) - reach).relu()
         units = _largest(sway.detach() * newest[1].layer.weight[0].abs(), self.units)
         chosen = _largest(sizes[:, None] * box.weight_range[units], self.weights)

@@ -21,6 +21,7 @@ from ..native.lanes import fill, if_equal, larger, load, load_column, smaller, s
 from ..native.routines import allocate, jit, kernel
 from ..native.threads import share
 from ..plan import Array
+from ..transforms import untraced
 
 MOST_WIDTHS = 15  # the work doubles with each
 _NEGLIGIBLE = 2.0**-53  # a width's share of the widest, below which rounding hides it
@@ -44,6 +45,7 @@ class _Ramp(torch.autograd.Function):
         return result
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor]:
         """Both derivatives come from the ramp without one uniform, at that uniform's two ends."""
         x, widths, value = ctx.saved_tensors

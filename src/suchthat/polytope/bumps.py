@@ -6,6 +6,7 @@ in widths w. Its tails leave no point without density.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from ..native.lanes import fill, load, load_column, store_column
 from ..native.routines import allocate, kernel
 from ..plan import Array
+from ..transforms import eager_with
 from .fused import Pull, fuse
 
 EXTRA = 2  # outputs for each coordinate after its values and slopes: the centre and the width
@@ -22,6 +24,7 @@ _SLOPE_FREEDOM = 0.1 * _FREEDOM
 _NARROWEST = 1.6  # in cells, at which the cubics still follow the bump
 
 
+@eager_with(lambda call: replace(call, batch=call.args[0].shape[:-1]).lift())
 def knots_of(outputs: Tensor) -> Tensor:
     """Values and then slopes, `[..., 2 * knots]`, from `[..., 2 * knots + EXTRA]`."""
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -18,6 +19,8 @@ _HOLDERS = Bundle, Distribution, Transform, nn.Module
 def _children(value: Any) -> dict[Any, Any]:
     if isinstance(value, tuple | list):
         return dict(enumerate(value))
+    if isinstance(value, partial):
+        return {"args": value.args, "keywords": value.keywords}
     return value if isinstance(value, dict) else vars(value) if isinstance(value, _HOLDERS) else {}
 
 
@@ -48,6 +51,8 @@ def replaced(value: Any, new: dict[int, Any], finish: Callable[[Any], Any] = lam
     result: Any
     if isinstance(value, tuple | list):
         result = getattr(value, "_make", type(value))(after.values())
+    elif isinstance(value, partial):
+        result = partial(value.func, *after["args"], **after["keywords"])
     elif isinstance(value, dict):
         (result := copy.copy(value)).update(after)
     else:

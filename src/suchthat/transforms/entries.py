@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar, cast
 
 import torch
@@ -23,8 +24,12 @@ _NO_GRAPH = (
 )
 
 
-def eager_with(lift: Callable[[Lifting], Any]) -> Callable[[F], F]:
-    """`eager`, where `lift` knows the call's batch or its randomness: see `Lifting`."""
+def eager_with(lift: Callable[[Lifting], Any], autocast: bool = False) -> Callable[[F], F]:
+    """`eager`, where `lift` knows the call's batch or its randomness: see `Lifting`.
+
+    Args:
+        autocast: Whether to leave it on, for a call that runs the user's own network.
+    """
 
     def mark(function: F) -> F:
         @untraced
@@ -39,7 +44,7 @@ def eager_with(lift: Callable[[Lifting], Any]) -> Callable[[F], F]:
                     raise
             if in_jit_trace():
                 raise NotImplementedError(_NO_GRAPH)
-            with without_autocast():
+            with nullcontext() if autocast else without_autocast():
                 if is_transformed():
                     return lift(Lifting(function, args, kwargs))
                 return function(*args, **kwargs)
