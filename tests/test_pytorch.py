@@ -14,6 +14,7 @@ from torch import func
 from torch.autograd import forward_ad
 from torch.distributions import Distribution
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from suchthat.bayes import CollapsedClassifier, CollapsedRegressor
@@ -212,6 +213,11 @@ def test_modes_without_gradients(model, x, mode):
         found = seeded(model, x)
     assert not any(y.requires_grad for y in found)
     close(found, step(model, x)[0])
+
+
+def test_checkpointing(model, x):
+    results = seeded(partial(checkpoint, model, use_reentrant=False), x.requires_grad_())
+    close(torch.autograd.grad(score(results), x)[0], step(model, x)[1][0])
 
 
 def test_the_seed_decides(model, traits, x):

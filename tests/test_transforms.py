@@ -10,7 +10,6 @@ from torch import func
 from torch.autograd.function import once_differentiable
 from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 
 import suchthat
 from suchthat import UnsatisfiableError, constraint, constraint_loss, losses
@@ -67,9 +66,6 @@ NESTED = {
     ),
     "vmap without gradients": lambda f, x: torch.inference_mode()(func.vmap(f))(x.expand(2, 4)),
     "grad inside no_grad": lambda f, x: torch.no_grad()(func.grad(f))(x),
-    "checkpoint": lambda f, x: torch.autograd.grad(
-        checkpoint(f, x.requires_grad_(), use_reentrant=False), x
-    ),
 }
 
 
@@ -208,7 +204,7 @@ class Head(torch.nn.Module):
         self.linear, self.loss = torch.nn.Linear(4, 4), constraint_loss(adds_up)
 
     def forward(self, x, totals):
-        return 2 * self.loss(Bernoulli(logits=self.linear(x).tanh()), totals)
+        return 2 * self.loss(Bernoulli(logits=self.linear(x).tanh(), validate_args=False), totals)
 
 
 @pytest.fixture
