@@ -19,7 +19,7 @@ from torch.distributions import (
 )
 from torch.testing import assert_close
 
-from suchthat import UnsatisfiableError
+from suchthat import UnsatisfiableError, constraint
 from suchthat.gaussian.argument import Real
 from suchthat.gaussian.posterior import GaussianPosterior
 from suchthat.gaussian.system import Part, System
@@ -331,7 +331,11 @@ def test_the_density_of_a_sum_by_hand():
 
 def test_functional_transforms_give_the_covariance():
     matrix, targets, (loc, scale) = MATRICES["mixed"], randn(1, 3), randn(2, 1, 6).exp()
-    jacobian = torch.func.jacrev(lambda x: condition(Normal(x, scale), matrix, targets).mean)(loc)
+    rule = constraint(lambda z, a, k: a @ z == k, shared="a")
+    mean = torch.func.jacrev(
+        lambda x: rule.condition(Normal(x, scale), double(matrix), targets).mean
+    )
+    jacobian = mean(loc)
     truth = Textbook(loc, scale.square().diag_embed(), matrix, targets)
     assert_close(jacobian[:, :, 0] * scale.square(), truth.covariance)
 

@@ -34,13 +34,13 @@ class _Known(Marginals):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, plan: Plan, marginals: Any) -> Tensor:
-        ctx.plan, ctx.relative = plan, False
+        ctx.plan, ctx.relative, ctx.shape = plan, False, logits.shape
         ctx.save_for_backward(logits)
         return marginals.detach()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        rows, columns = ctx.saved_tensors[0].shape
+        rows, columns = ctx.shape  # checkpointing lets saved tensors be read only once
         flat = upstream.reshape(rows, upstream.numel() // max(rows, 1))
         return Marginals.backward(ctx, pad(flat, (0, columns - flat.shape[1])))
 

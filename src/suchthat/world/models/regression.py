@@ -28,6 +28,10 @@ class RegressionCircuit:
     def __init__(self, scored: "Scored") -> None:
         self.scored = scored
 
+    def __repr__(self) -> str:
+        columns, edges = len(self.scored.columns), self.scored.form.circuit.edges
+        return f"RegressionCircuit({columns:,} columns, {edges:,} edges)"
+
     def __call__(self, x: Any) -> Tensor:
         """`[rows]`, or `[rows, outputs]` if there are several. No value may be missing."""
         rows = self.scored.columns.read(x)
