@@ -73,7 +73,7 @@ def regression(name):
             scores = stack(settings)
             best = scores.log_prob[..., :held].mean(-1).argmax(0), range(len(x))
             methods[method][stop] = settings[0], Scores(*(part[best] for part in scores))
-    methods["Collapsed, as published"] = collapsed(history, valid, x, y, math.inf, spread=1)
+    methods["Collapsed, the paper's ranges"] = collapsed(history, valid, x, y, math.inf, spread=1)
     methods["Collapsed"] = collapsed(history, valid, x, y)
 
     def figures(scores):
@@ -156,10 +156,11 @@ if __name__ == "__main__":
     results = [regression(name) for name in SETS]
     for tuned, title in enumerate(["Untuned", "Tuned"]):
         sets = [{method: both[tuned] for method, both in result.items()} for result in results]
-        rows = {m: [beside(s["Collapsed"][0], s[m][0]) for s in sets] for m in sets[0]}
+        methods = [m for m in sets[0] if tuned or m != "Mixture, scaled noise"]
+        rows = {m: [beside(s["Collapsed"][0], s[m][0]) for s in sets] for m in methods}
         table(f"{title}: log-likelihood", SETS, rows)
         cell = "{:#.3g}, {:.1f}, {:.0f}".format
-        rows = {m: [cell(s[m][1].mean(), *s[m][2:]) for s in sets] for m in sets[0]}
+        rows = {m: [cell(s[m][1].mean(), *s[m][2:]) for s in sets] for m in methods}
         table(f"{title}: RMSE, calibration error, coverage", SETS, rows)
     for kind in KINDS:
         runs = [classification(kind, seed) for seed in range(3)]

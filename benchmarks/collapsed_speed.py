@@ -3,6 +3,7 @@
 import copy
 import functools
 import multiprocessing
+import os
 
 import torch
 from collapsed.networks import classifier
@@ -85,6 +86,7 @@ if __name__ == "__main__":
         print(f"| `{call}` | {queries(snapshots, rows, **options)} |", flush=True)
 
     print("\n| Features | Classes | Rows | Extra memory, MB |\n|---|---|---|---|")
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # or freed memory would hide the peak
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for sizes in (128, 3100, 256), (1024, 3100, 256), (128, 3100, 1024):
             print(f"| {' | '.join(map(str, sizes))} | {pool.apply(memory, sizes):.0f} |")

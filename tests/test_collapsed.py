@@ -277,6 +277,23 @@ def test_a_row_that_is_not_a_number_gives_no_number():
         CollapsedClassifier(snapshots)(x)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_no_tensor_holds_rows_times_classes_times_features(dtype):
+    sizes = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            result = operation(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor):
+                sizes.append(result.untyped_storage().nbytes())
+            return result
+
+    predict = CollapsedClassifier(wander(nn.Linear(100, 90, dtype=dtype)))
+    with Watch():
+        predict(torch.randn(80, 100, dtype=dtype))
+    assert 80 * 90 * 4 <= max(sizes) <= 100 * 90 * 8
+
+
 def test_classes_have_gradients_for_inputs():
     predict = CollapsedClassifier(wander(network(3, 4, 3).double()))
     assert torch.autograd.gradcheck(
