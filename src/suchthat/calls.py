@@ -26,7 +26,7 @@ from .sampling.judge import Judge, Subject
 from .sampling.query import Query
 from .solvers import Chosen, Solver, SolverQueries, TNorm
 from .values import base_of
-from .variables import Variables
+from .variables import Variables, reals_in
 
 __all__ = ["Call"]
 
@@ -113,7 +113,7 @@ class Call:
     def _note(
         self, shapes: Mapping[str, Any], dims: int, kinds: Mapping[str, Any], batch_shape: Any
     ) -> None:
-        layout = Layout(tuple(shapes.items()), dims, tuple(kinds), _real(kinds))
+        layout = Layout(tuple(shapes.items()), dims, tuple(kinds), (*reals_in(kinds).items(),))
         self.rule._layouts.note(layout, batch_shape)
 
     def find(self, random: Mapping[str, Variables], observed: Any, rows: int) -> list[Found]:
@@ -142,7 +142,7 @@ class Call:
 
     def _advice(self, error: TooComplexError, random: Mapping[str, Variables]) -> str:
         solvers = "solver='sample', which takes any predicate and learns where some draws are valid"
-        if self.solver is None and error.has_logic and not _real(random):
+        if self.solver is None and error.has_logic and not reals_in(random):
             solvers = f"solver='product', 'godel' or 'lukasiewicz' (t-norms), or {solvers}"
         how = "exactly" if self.solver is None else "for a t-norm"
         return (
@@ -167,13 +167,13 @@ class Call:
             name: unpadded(x, masks[name]) if name in masks else x
             for name, x in random_in(arguments.values).items()
         }
-        real = _real(kinds)
+        real = reals_in(kinds)
         subject = Subject(
             partial(self.rule._together, arguments, real=real),
             partial(self.rule._holds, arguments, real=real),
             self.find,
         )
-        judge = Judge.of(subject, batch, kinds, real)
+        judge = Judge.of(subject, batch, kinds, tuple(real))
         query = Query(random, observed, masks, batch.shape, judge, self.rule.budget.seconds)
         return SolverQueries(cast(Solver, self.solver), query)
 
@@ -181,7 +181,3 @@ class Call:
 def _kinds(arguments: Arguments, batch: Batch) -> dict[str, Variables | None]:
     random = random_in(arguments.values).items()
     return {name: variables_of(x, batch.variables[name].shape) for name, x in random}
-
-
-def _real(kinds: Mapping[str, Variables | None]) -> tuple[str, ...]:
-    return tuple(name for name, variables in kinds.items() if variables and variables.real)

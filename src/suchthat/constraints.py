@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from types import MethodType
 from typing import Any, SupportsIndex, overload
@@ -24,6 +24,7 @@ from .saving import FORMAT
 from .saving.writing import Contents, contents
 from .solvers import Choice, Chosen, Estimate, TNorm, chosen, offering
 from .transforms import Lifting, eager, eager_with, untraced
+from .variables import Reals
 from .violations import Failures
 
 __all__ = ["Constraint", "constraint"]
@@ -313,13 +314,11 @@ class Constraint:
             if isinstance(x, Distribution) or (isinstance(x, Tensor) and n not in self.shared)
         }
 
-    def _holds(
-        self, arguments: Arguments, rows: Mapping[str, Tensor], real: Collection[str]
-    ) -> Tensor:
+    def _holds(self, arguments: Arguments, rows: Mapping[str, Tensor], real: Reals) -> Tensor:
         return Runner(self.predicate, arguments, rows, real).all()
 
     def _together(
-        self, arguments: Arguments, rows: Mapping[str, Tensor], real: Collection[str]
+        self, arguments: Arguments, rows: Mapping[str, Tensor], real: Reals
     ) -> Tensor | None:
         """The same, or `None` if that would take one run for each row."""
         if type(self)._holds is not Constraint._holds:

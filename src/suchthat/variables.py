@@ -1,13 +1,16 @@
 """The shape and kind of a random argument, as a predicate sees it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
 
-__all__ = ["Variables", "variables"]
+__all__ = ["Reals", "Variables", "reals_in", "variables"]
+
+Reals = Mapping[str, int]  # the degree of each real random argument
 
 
 @dataclass(frozen=True)
@@ -52,3 +55,7 @@ class Variables:
 
 
 variables = lru_cache(maxsize=4096)(Variables)  # shared instances keep their cached properties
+
+
+def reals_in(kinds: Mapping[str, Variables | None]) -> Reals:
+    return {name: kind.degree for name, kind in kinds.items() if kind and kind.real}

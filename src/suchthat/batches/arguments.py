@@ -12,7 +12,7 @@ from ..discrete.argument import Discrete, declared_batch_dims
 from ..errors import name_rows, positions
 from ..polytope.argument import Boxed, is_boxed
 from ..values import base_of
-from ..variables import Variables, variables
+from ..variables import Reals, Variables, variables
 from .ragged import Mask, assign_masks, spread
 
 __all__ = ["Arguments", "Batch", "Parameters"]
@@ -126,7 +126,7 @@ class Batch:
         holds: Runs the predicate on `[rows, ...]` values, given the names of the real ones.
     """
 
-    holds: Callable[[Mapping[str, Tensor], Collection[str]], Tensor]
+    holds: Callable[[Mapping[str, Tensor], Reals], Tensor]
 
     def __init__(self, arguments: Arguments, shared: Collection[str], mask: Mask) -> None:
         self.arguments = arguments

@@ -1,19 +1,20 @@
 """Lining up plain values for `check`, which has no distribution to tell it what a row is."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..variables import Reals
 from .flat import Flat
 from .ragged import assign_masks, group_rows
 
 __all__ = ["Layout", "Layouts", "check_flat", "check_rows"]
 
 # Takes `[rows, ...]` tensors and the names of the real random ones, and gives each row an integer.
-Holds = Callable[[Mapping[str, Tensor], Collection[str]], Tensor]
+Holds = Callable[[Mapping[str, Tensor], Reals], Tensor]
 
 _REMEMBERED = 256
 
@@ -22,13 +23,13 @@ class Layout(NamedTuple):
     """What a query showed: the shape of each tensor in one row, and which are random.
 
     Attributes:
-        real: The random arguments with real values.
+        real: The random arguments with real values, and their degrees.
     """
 
     events: tuple[tuple[str, tuple[int, ...]], ...]
     batch_dims: int
     random: tuple[str, ...] | None
-    real: tuple[str, ...] = ()
+    real: tuple[tuple[str, int], ...] = ()
 
 
 class Layouts:
@@ -130,18 +131,18 @@ def _over_samples(mask: Any, shape: Sequence[int], batch_dims: int) -> Any:
 
 def _as_predicate_sees(
     values: Mapping[str, Tensor], layout: Layout
-) -> tuple[dict[str, Tensor], list[str]]:
+) -> tuple[dict[str, Tensor], Reals]:
     """The values with discrete ones as int64, and the names of the real random ones."""
     for name, x in values.items():
         if x.is_floating_point() and x.isnan().any():
             raise ValueError(f"Argument {name!r} has NaN. Leave padding out with mask=.")
-    random, real = layout.random, layout.real
+    random, real = layout.random, dict(layout.real)
     if random is None:
         # With no query to go by, the first tensor is random, and so are floats that look like it.
         (first, x), *others = values.items()
         floats = {name: x for name, x in others if x.is_floating_point()}
         bits = [name for name, x in floats.items() if ((x == 0) | (x == 1)).all()]
-        random, real = (first, *bits), () if _whole(x) else (first, *floats)
+        random, real = (first, *bits), dict.fromkeys(() if _whole(x) else (first, *floats), 1)
     named = [name for name in random if name in values and name not in real]
     if fractional := [name for name in named if not _whole(values[name])]:
         raise ValueError(
@@ -149,7 +150,7 @@ def _as_predicate_sees(
             "whole. Pass a sample or a mode, not probabilities or logits."
         )
     seen = {name: x.long() if name in named else x for name, x in values.items()}
-    return seen, [name for name in real if name in values and values[name].is_floating_point()]
+    return seen, {n: x for n, x in real.items() if n in values and values[n].is_floating_point()}
 
 
 def _whole(x: Tensor) -> bool:

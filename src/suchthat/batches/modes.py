@@ -105,10 +105,15 @@ class Tolerant(TorchFunctionMode):
 
     Args:
         dtypes: The float types of all arguments. The coarsest sets the tolerance.
+        ties_pass: Whether `<` and `>` allow equal sides too. A Gaussian's mode needs that. In a
+            region, where `relu(y) > 0` can tie on half of the box, a tied sample is drawn again.
     """
 
-    def __init__(self, real: Iterable[Tensor], dtypes: Iterable[torch.dtype]) -> None:
+    def __init__(
+        self, real: Iterable[Tensor], dtypes: Iterable[torch.dtype], ties_pass: bool
+    ) -> None:
         super().__init__()
+        self._ties_pass = ties_pass
         self._sizes = {id(x): (x, x.abs()) for x in real}
         self._rounded: set[int] = set()
         self._dtypes = set(dtypes)
@@ -132,9 +137,10 @@ class Tolerant(TorchFunctionMode):
                 return args[0].shape == args[1].shape and bool(close.all())
             return close ^ (name == "ne")
         if name in ("lt", "le", "gt", "ge"):
-            return function(*args, **kwargs) | (
-                rounded and self._close(args[0], operands[1], one_sided=True)
-            )
+            close = rounded and self._close(args[0], operands[1], one_sided=True)
+            if rounded and name in ("lt", "gt") and not self._ties_pass:
+                close = close & (args[0] != operands[1])
+            return function(*args, **kwargs) | close
         sizes = None
         if name in _SUMS and len(operands) == 2:
             sizes = abs(self._size(operands[0])) + abs(self._size(operands[1]))

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..tracing import largest_whole, verdict
+from ..variables import Reals
 from .arguments import Arguments
 from .modes import Batchable, Strict, Tolerant
 
@@ -28,7 +29,7 @@ class Runner:
     predicate: Callable[..., Any]
     arguments: Arguments
     rows: Mapping[str, Tensor]
-    real: Collection[str]
+    real: Reals
 
     def __post_init__(self) -> None:
         floats = {
@@ -46,6 +47,7 @@ class Runner:
                 Tolerant(
                     (values[name] for name in self.real),
                     (x.dtype for x in row if x.is_floating_point()),
+                    ties_pass=min(self.real.values()) == 1,
                 )
             )
         args, kwargs = self.arguments.arrange(values)

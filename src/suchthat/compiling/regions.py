@@ -23,6 +23,7 @@ from ..polytope.conditioned import (
 )
 from ..polytope.posterior import Posterior
 from ..values import base_of
+from ..variables import reals_in
 
 __all__ = ["region_queries"]
 
@@ -67,7 +68,7 @@ def _own(name: str, argument: Boxed | Discrete, group: Group, batch: Batch) -> B
 
 
 def _holds(batch: Batch, group: Group, rows: Tensor, values: Sequence[Tensor]) -> Tensor:
-    real = [name for name, kind in batch.variables.items() if kind.real]
+    real = reals_in(batch.variables)
     tensors = {
         n: x if n in real else x.long() for n, x in zip(batch.variables, values, strict=True)
     }

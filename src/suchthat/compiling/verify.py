@@ -17,6 +17,7 @@ from ..gaussian.posterior import GaussianPosterior
 from ..gaussian.system import Part
 from ..plan import Array, Plan
 from ..polytope.region import Condition
+from ..variables import reals_in
 from .gaussians import Sides
 from .problem import Problem
 
@@ -43,7 +44,7 @@ def verify(problem: Problem, bound: Any, thorough: bool) -> None:
         problem.random.items(), values.split(counts, 1), strict=True
     ):
         tensors[name] = variables.values(block).to(variables.real or torch.int64)
-    real = [name for name, variables in problem.random.items() if variables.real]
+    real = reals_in(problem.random)
     answers = Runner(problem.predicate, problem.arguments, tensors, real).each(OnHost())
     started = time.monotonic()
     for trial, (claim, answer) in enumerate(zip(claims, answers, strict=True)):

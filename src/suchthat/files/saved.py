@@ -1,7 +1,7 @@
 """Opening what `Constraint.save` wrote."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
@@ -14,6 +14,7 @@ from ..errors import UnsupportedError
 from ..saving import FORMAT
 from ..saving.predicate import Saved
 from ..saving.values import decode
+from ..variables import Reals, reals_in
 from ..violations import Failures
 from .circuits import constraint_of
 from .sources import decode_source
@@ -63,13 +64,11 @@ class _SavedConstraint(Constraint):
                 if name not in self.shared:
                     events[name] = tuple(x.shape)
             random = tuple(sorted(case.random, key=[*order, *case.random].index))
-            real = tuple(name for name in random if case.random[name].real)
+            real = tuple(reals_in(case.random).items())
             layouts.note(Layout(tuple(events.items()), 1, random, real), ())
         return layouts
 
-    def _holds(
-        self, arguments: Arguments, rows: Mapping[str, Tensor], real: Collection[str]
-    ) -> Tensor:
+    def _holds(self, arguments: Arguments, rows: Mapping[str, Tensor], real: Reals) -> Tensor:
         plain = {name: x for name, x in arguments.values.items() if name not in rows}
         return self.predicate.holds(rows, plain).to(next(iter(rows.values())).device)
 

@@ -54,8 +54,13 @@ class Membership:
                 row[:] = TRUE * atom.outline.contains(
                     *(values[t[0][0][0]] for t in (atom.x, atom.y))
                 )
-        sums = self._terms, self._coefficients, *self._factors, max(epsilon, _OWN_ROUNDING)
-        return _evaluate(np.ascontiguousarray(values), *sums, given, *self._gates, self._root)
+        sums, gates = (self._terms, self._coefficients, *self._factors), (*self._gates, self._root)
+        epsilon = max(epsilon, _OWN_ROUNDING)
+        states = _evaluate(np.ascontiguousarray(values), *sums, _SAFE_ULPS * epsilon, given, *gates)
+        if len(near := np.flatnonzero(states == UNSURE)):  # only the points' own rounding excuses
+            closer = _evaluate(values.take(near, 1), *sums, epsilon, given.take(near, 1), *gates)
+            states[near] = np.minimum(closer, UNSURE)
+        return states
 
 
 def _packed(lists: list[list[int]] | list[tuple[int, ...]]) -> tuple[Array, Array]:
@@ -96,9 +101,7 @@ def _evaluate(
                     size[i] += abs(term[i])
             for i in range(width):
                 margin = epsilon * min(size[i], 1e300)  # a parameter may be infinite
-                states[1 + atom, i] = (
-                    1 + np.int8(total[i] < -_SAFE_ULPS * margin) - np.int8(total[i] > margin)
-                )
+                states[1 + atom, i] = 1 + np.int8(total[i] < -margin) - np.int8(total[i] > margin)
         for atom in range(len(given)):
             for i in range(width):
                 states[len(terms) + atom, i] = given[atom, start + i]

@@ -63,7 +63,9 @@ class Estimation:
                 part, taken = query.take(rows)
                 population = Population(part, particles)
                 self.populations.append((population, taken))
-                self.log_prob[taken] = population.log_prob
+                # A population that never got there gives only an upper bound, as the draws do.
+                bound = population.log_prob.minimum(self.log_prob[taken])
+                self.log_prob[taken] = population.log_prob.where(population.reached, bound)
                 self.standard_error[taken] = population.standard_error
                 if score.requires_grad:  # the slope of log P(C) is the mean score inside C
                     inside = part.log_density(population.values).cpu() * population.weights

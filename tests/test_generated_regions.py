@@ -1,0 +1,122 @@
+"""Generated regions with many coincidences, against rationals and against each other.
+
+Set SUCHTHAT_EXAMPLES for a longer run.
+"""
+
+import os
+from fractions import Fraction
+
+import pytest
+import torch
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from torch.distributions import Uniform
+
+from suchthat import constraint, integrate
+from suchthat.distributions import Spline
+from suchthat.rules import bezier, inside
+from suchthat.solvers import Sample
+
+EXAMPLES = settings(
+    max_examples=int(os.environ.get("SUCHTHAT_EXAMPLES", 25)), phases=[Phase.generate]
+)
+SMALL = st.integers(-2, 2)
+
+
+def formulas(atoms):
+    def joined(parts):
+        return st.tuples(st.sampled_from(["and", "or", "!="]), parts, parts).map(
+            lambda x: f"({x[1]}) {x[0]} ({x[2]})"
+        ) | parts.map("not ({})".format)
+
+    return st.recursive(atoms, joined, max_leaves=6)
+
+
+@st.composite
+def flat_regions(draw):
+    dims = draw(st.integers(1, 4))
+    term = st.builds("{} * y[{}]".format, SMALL, st.integers(0, dims - 1))
+    terms = st.lists(term, min_size=1, max_size=3).map(" + ".join)
+    atom = st.builds(
+        "{} {} {} / 2 + {} * k".format, terms, st.sampled_from(["<", ">="]), SMALL, SMALL
+    )
+    return dims, " and ".join(
+        f"({x})" for x in draw(st.lists(formulas(atom), min_size=1, max_size=3))
+    )
+
+
+def squares(dims, rows):
+    """The density 3y² along each axis, on three knots."""
+    values = torch.tensor([0, 0.5, 1]).double().expand(rows, 1, dims, 3)
+    return Spline(values, torch.full_like(values, 0.5), torch.zeros(rows, 1), (0, 1))
+
+
+@EXAMPLES
+@given(flat_regions())
+def test_flat_regions_equal_rationals(region):
+    dims, text = region
+    predicate, shifts = eval(f"lambda y, k: {text}"), torch.tensor([0.0, 0.125]).double()
+    rule, box = constraint(predicate), ([0] * dims, 1)
+    for p, weight in (
+        (Uniform(torch.zeros(2, dims).double(), 1), lambda y: 1),
+        (squares(dims, 2), lambda y: (3 * y * y).prod()),
+    ):
+        masses, firsts = zip(
+            *(
+                integrate(
+                    lambda y, w=weight: w(y) * y[-1] ** torch.arange(2),
+                    lambda y, k=k: predicate(y, k),
+                    box,
+                    True,
+                )
+                for k in shifts.tolist()
+            ),
+            strict=True,
+        )
+        assert rule.log_prob(p, shifts).exp().tolist() == pytest.approx(masses, rel=1e-10, abs=0)
+        if all(masses):
+            q = rule.condition(p, shifts)
+            assert q.mean[:, -1].tolist() == pytest.approx(
+                [*map(Fraction, firsts, masses)], rel=1e-9
+            )
+            samples = q.sample((20,))
+            assert rule.check(samples, shifts).all() and rule.check(q.mode, shifts).all()
+            assert (q.log_prob(samples) <= q.log_prob(q.mode) + 1e-6).all()
+
+
+PLACE = st.integers(0, 4).map(lambda x: x / 4)
+CURVES = formulas(
+    st.builds("(y[0] - {}) ** 2 + (y[1] - {}) ** 2 <= {} ** 2".format, PLACE, PLACE, PLACE)
+    | st.builds(
+        "{} * y[0] ** 2 + {} * y[0] * y[1] + {} * y[1] ** 2 + {} * y[0] + {} * y[1] <= {}".format,
+        *[SMALL] * 5,
+        PLACE,
+    )
+    | st.builds("inside(y - {}, LOOP)".format, PLACE)
+    | st.builds("y[0] + {} * y[1] <= {}".format, SMALL, PLACE)
+)
+LOOP = bezier([[(0, 0), (1, -0.25), (-0.25, 1), (0, 0)]])
+
+
+@EXAMPLES
+@given(CURVES)
+def test_curved_regions_equal_their_mirror_images(text):
+    """The sweep runs along one axis, so the mirror image is cut in quite another way."""
+    predicate, p = eval(f"lambda y: {text}", {"inside": inside, "LOOP": LOOP}), squares(2, 1)
+    rule, mirror = constraint(predicate), constraint(lambda y: predicate(y.flip(0)))
+    mass = rule.log_prob(p).exp().item()
+    assert mass == pytest.approx(mirror.log_prob(p).exp().item(), abs=1e-10)
+    estimate = rule.log_prob(p, solver=Sample(particles=0))
+    assert mass == pytest.approx(estimate.exp().item(), abs=0.05)
+    if mass > 1e-9:
+        q = rule.condition(p)
+        samples = q.sample((20,))
+        assert rule.check(samples).all() and rule.check(q.mode).all()
+        assert (q.log_prob(samples) <= q.log_prob(q.mode) + 1e-6).all()
+
+
+def test_a_region_that_no_draw_finds_is_not_likely():
+    log_prob, error = constraint(lambda y: inside(y + 2, LOOP)).estimate(
+        Uniform(torch.zeros(1, 2), 1)
+    )
+    assert log_prob.exp() < 1e-3 and error.isinf()
