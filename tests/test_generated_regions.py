@@ -84,6 +84,14 @@ def test_flat_regions_equal_rationals(region):
             assert (q.log_prob(samples) <= q.log_prob(q.mode) + 1e-6).all()
 
 
+@settings(EXAMPLES, max_examples=4 * EXAMPLES.max_examples)
+@given(formulas(st.builds("{} * y[0] + {} * y[1] <= {} / 3".format, SMALL, SMALL, SMALL)))
+def test_the_sweep_equals_convex_pieces(text):
+    predicate, ends = eval(f"lambda y: {text}"), torch.ones(1, 2).double()
+    share = constraint(predicate).log_prob(Uniform(-ends, ends)).exp().item()
+    assert 4 * share == pytest.approx(integrate(1, predicate, ([-1, -1], 1), exact=True), rel=1e-12)
+
+
 PLACE = st.integers(0, 4).map(lambda x: x / 4)
 CURVES = formulas(
     st.builds("(y[0] - {}) ** 2 + (y[1] - {}) ** 2 <= {} ** 2".format, PLACE, PLACE, PLACE)

@@ -308,6 +308,7 @@ LEAF = bezier([[(0, 0), (1, 1), (2, 0)], [(2, 0), (0, 0)]])
         (lambda y: y[0] ** 2 <= y[1] ** 2, 8),
         (lambda y: y.square().max() <= 2, 8),
         (lambda y: torch.relu(y[0] - 1) > 0 and not y.clamp(-1, 1)[1] > -1, 1),
+        (lambda y: not ((y[1] < y[0] / 2) ^ (y[1] < -y[0] / 4)) or y[1] > 1.5, 13),
         (lambda y: y.norm() <= 1e-5, math.pi * 1e-10),
         (lambda y: inside(y, LEAF), 2 / 3),
         (lambda y: inside(2 * y.flip(0), LEAF) or inside(-y, LEAF), 2 / 3 + 1 / 6),

@@ -42,7 +42,7 @@ def trapezoids(logic: Logic, meter: Meter) -> list[Trapezoid]:
     def region(node: Logic) -> list[Trapezoid]:
         if node not in done:
             if isinstance(node, Not):
-                done[node] = _overlay(_edge(region(node.part)), _edge(_SQUARE), 0b10, meter)
+                done[node] = _overlay(region(node.part), _SQUARE, 0b10, meter)
             elif isinstance(node, All):
                 done[node] = common(node.parts)
             elif isinstance(node, Below):
@@ -57,7 +57,7 @@ def trapezoids(logic: Logic, meter: Meter) -> list[Trapezoid]:
             return region(parts[0])
         first = common(parts[: len(parts) // 2])
         second = first and common(parts[len(parts) // 2 :])
-        return second and _overlay(_edge(first), _edge(second), 0b11, meter)
+        return second and _overlay(first, second, 0b11, meter)
 
     return region(logic)
 
@@ -127,8 +127,12 @@ def _edge(pieces: list[Trapezoid]) -> list[Arc]:
     return arcs
 
 
-def _overlay(first: list[Arc], second: list[Arc], wanted: int, meter: Meter) -> list[Trapezoid]:
-    return _sweep([first, second], list(_meetings(first, second, meter)), wanted, meter)
+def _overlay(
+    first: list[Trapezoid], second: list[Trapezoid], wanted: int, meter: Meter
+) -> list[Trapezoid]:
+    edges = [_edge(first), _edge(second)]
+    walls = (piece.start for piece in first + second)  # where one region's own arcs may cross
+    return _sweep(edges, [*walls, *_meetings(edges[0], edges[1], meter)], wanted, meter)
 
 
 def _meetings(first: list[Arc], second: list[Arc], meter: Meter) -> Iterator[Rational]:
