@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from suchthat.archives import Format
+from suchthat.common.archives import Format
 
 THING = Format("thing", 2)
 ARRAYS = {"a": np.arange(6, dtype=">u4").reshape(2, 3).T, "none": np.empty(0), "b": np.ones(2) > 0}

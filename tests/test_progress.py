@@ -7,7 +7,8 @@ import pytest
 import torch
 from oracle import bits, classes
 
-from suchthat import Budget, constraint, progress, rules
+from suchthat import Budget, constraint, rules
+from suchthat.common import progress
 from suchthat.files.counting import count
 
 ENDLESS = Budget(seconds=300, nodes=10**9)

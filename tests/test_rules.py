@@ -16,11 +16,11 @@ from torch.testing import assert_close
 
 from suchthat import Budget, constraint, rules
 from suchthat.budget import Meter
+from suchthat.common.variables import Variables
 from suchthat.diagrams import compile_formula
 from suchthat.formula import Op, descendants
 from suchthat.rules import Automaton, all_different, hierarchy, implies, matches, simple_path
 from suchthat.tracing import trace
-from suchthat.variables import Variables
 
 SQUARE = [(0, 1), (1, 3), (0, 2), (2, 3), (1, 2)]
 TAGS = ["O", "B-A", "I-A", "B-B", "I-B"]

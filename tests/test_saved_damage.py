@@ -13,7 +13,7 @@ import torch
 from saved_rules import FILE_ARGUMENTS, RULES
 
 from suchthat import load
-from suchthat.archives import Archive
+from suchthat.common.archives import Archive
 from suchthat.saving import FORMAT
 from suchthat.saving.circuits import decode_circuit
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 from torch.distributions import Bernoulli, Normal
 
-from suchthat import constraint, read, violations
+from suchthat import constraint, read
+from suchthat.batches import violations
 from suchthat.rules import all_different, implies
 
 

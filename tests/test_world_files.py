@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from worlds import NAN, PSDD, everything, hidden, learned, moments, people, rows, written
 
 from suchthat import UnsupportedError, world
-from suchthat.archives import Format
+from suchthat.common.archives import Format
 
 FIXTURE = Path(__file__).with_name("fixtures") / "version1.world"
 

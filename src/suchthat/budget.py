@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from .common.progress import Progress
 from .errors import TooComplexError
-from .progress import Progress
 
 __all__ = ["Budget", "Clock", "Meter"]
 

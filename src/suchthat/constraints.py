@@ -13,10 +13,12 @@ from torch.distributions import Distribution, Independent
 
 from .batches.arguments import Arguments, Parameters
 from .batches.checking import Layouts, check_flat, check_rows
-from .batches.ragged import Mask
 from .batches.running import Runner
+from .batches.violations import Failures
 from .budget import Budget
-from .calls import Call
+from .calls.call import Call
+from .common.ragged import Mask
+from .common.variables import Reals
 from .compiling.cache import Resolver
 from .compiling.problem import Form
 from .errors import positions
@@ -24,8 +26,6 @@ from .saving import FORMAT
 from .saving.writing import Contents, contents
 from .solvers import Choice, Chosen, Estimate, TNorm, chosen, offering
 from .transforms import Lifting, eager, eager_with, untraced
-from .variables import Reals
-from .violations import Failures
 
 __all__ = ["Constraint", "constraint"]
 

@@ -15,18 +15,18 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution, OneHotCategorical
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from .batches.groups import Groups
-from .batches.ragged import assign_masks, spread
+from .common.groups import Groups
+from .common.ragged import assign_masks, spread
+from .common.values import base_of
 from .count.bags import Bags, Instances, as_bits, check_mask, stackable
 from .count.law import kl_from_binomial
 from .count.shares import counts_within, outside_unit_interval
 from .discrete.argument import Discrete, declared_batch_dims
+from .discrete.queries import DiscreteQueries
 from .errors import name_rows, positions
 from .plan import Array
-from .queries import DiscreteQueries
 from .semantic_loss import Reduction, check_reduction
 from .transforms import Lifting, eager, eager_with
-from .values import base_of
 
 __all__ = [
     "entropy_loss",

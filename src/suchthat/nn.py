@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from torch.distributions import Independent
 
 from . import constraints
+from .common.values import non_negative
 from .count.bags import Bags, as_bits, stackable
 from .discrete.conditioned import Conditioned
 from .plan import Array
 from .polytope import bumps
 from .polytope.spline import MAX_KNOTS, Spline, read_bounds
 from .transforms import Lifting, eager_with
-from .values import non_negative
 
 __all__ = ["PAL", "KSubset"]
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Array", "Part", "Plan", "SplitPlan"]
+__all__ = ["Array", "Matrix", "Part", "Plan", "SplitPlan"]
 
 Array = NDArray[Any]
+Matrix = Any  # a NumPy array on the host, or a tensor on a GPU
 
 
 class Plan(Protocol):
@@ -32,7 +33,8 @@ class Plan(Protocol):
     def sweep(self, logits: Array, derivative: bool, relative: bool = False) -> tuple[Array, Array]:
         """log P(C) in float64, and if asked the marginals, less the priors if `relative`.
 
-        An impossible row has `-inf` and zeros. A NaN logit raises `FloatingPointError`.
+        A circuit needs each categorical variable's logits near normalised, with the largest near
+        0. An impossible row has `-inf` and zeros. A NaN logit raises `FloatingPointError`.
         """
 
     def covariance(self, logits: Array, vector: Array, relative: bool) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.distributions import Distribution
 
-from .extras import require
+from .common.extras import require
 from .polytope.conditioned import ConditionedRegion
 from .polytope.spline import Spline, read_bounds
 

@@ -8,10 +8,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from .batches.ragged import Mask
+from .common.queries import Queries
+from .common.ragged import Mask
 from .constraints import Constraint, by_row, constraint
+from .discrete.queries import DiscreteQueries
 from .errors import refuse_impossible
-from .queries import DiscreteQueries, Queries
 from .solvers import Choice, TNorm, chosen
 from .transforms import Lifting, eager_with
 

@@ -8,12 +8,12 @@ from typing import Any
 from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, Normal
 
+from ..common.ragged import Mask, assign_masks, spread
+from ..common.values import base_of
+from ..common.variables import Reals, Variables, variables
 from ..discrete.argument import Discrete, declared_batch_dims
 from ..errors import name_rows, positions
 from ..polytope.argument import Boxed, is_boxed
-from ..values import base_of
-from ..variables import Reals, Variables, variables
-from .ragged import Mask, assign_masks, spread
 
 __all__ = ["Arguments", "Batch", "Parameters"]
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..variables import Reals
+from ..common.ragged import assign_masks, group_rows
+from ..common.variables import Reals
 from .flat import Flat
-from .ragged import assign_masks, group_rows
 
 __all__ = ["Layout", "Layouts", "check_flat", "check_rows"]
 

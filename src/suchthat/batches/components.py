@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Independent, MixtureSameFamily
 
+from ..common.values import base_of
 from ..errors import name_rows, positions
-from ..values import base_of
 from .arguments import Arguments, Batch
 from .general import log_weights, random_in, rearranged
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, Normal, Uniform
 
+from ..common.groups import Bucket, Groups
+from ..common.values import base_of
 from ..discrete.argument import Discrete
 from ..errors import name_rows
 from ..polytope.argument import Boxed, is_boxed
-from ..values import base_of
 from .arguments import Arguments, Batch, require_random
-from .groups import Bucket, Groups
 
 __all__ = ["Flat", "flat_batches", "flat_shape"]
 

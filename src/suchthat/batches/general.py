@@ -16,12 +16,12 @@ from torch.distributions import (
     OneHotCategorical,
 )
 
+from ..common.ragged import spread
+from ..common.variables import Variables
 from ..discrete.argument import Discrete, declared_batch_dims
 from ..errors import UnsupportedError
-from ..variables import Variables
 from .arguments import Arguments
 from .flat import flat_shape
-from .ragged import spread
 
 __all__ = [
     "LISTED",

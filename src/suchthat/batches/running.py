@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..common.variables import Reals
 from ..tracing import largest_whole, verdict
-from ..variables import Reals
 from .arguments import Arguments
 from .modes import Batchable, Strict, Tolerant
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..native.sites import Matrix, Site, site_of
+from ..native.sites import Site, site_of
 from ..native.threads import share
-from ..plan import Array, Plan
+from ..plan import Array, Matrix, Plan
 from . import kernels
 from .form import Circuit
 

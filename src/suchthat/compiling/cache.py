@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from ..batches.arguments import Arguments
-from ..batches.ragged import equal_rows, raw_rows
 from ..budget import Budget, Meter
+from ..common.ragged import equal_rows, raw_rows
+from ..common.variables import Variables
 from ..errors import TooComplexError
 from ..plan import Array
 from ..tracing import NeedsValue
-from ..variables import Variables
 from .compiled import Compiled, Compiler, compile_problem
 from .fingerprint import fingerprint
 from .problem import Form, Problem

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..circuit import Circuit
 from ..circuit.plan import CircuitPlan
+from ..common.variables import Variables
 from ..formula import Formula, Node
 from ..plan import Array
-from ..variables import Variables
 
 if TYPE_CHECKING:
     from ..diagrams import Evidence

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from ..budget import Meter
+from ..common.variables import Variables
 from ..errors import TooComplexError
 from ..formula import Formula, Node, Op
 from ..tracing import NeedsValue, Replay, Trace, trace
-from ..variables import Variables
 from .circuits import circuit_form, has_solution
 from .counts import recognise_count
 from .problem import Form, Problem, Recorded

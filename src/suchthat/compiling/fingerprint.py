@@ -21,7 +21,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..origins import is_library
+from ..common.origins import is_library
 from ..transforms import refuse_captured
 from .problem import Recorded
 

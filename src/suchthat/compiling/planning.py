@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from ..batches.arguments import Batch
-from ..batches.ragged import Group, group_rows
+from ..common.queries import Queries
+from ..common.ragged import Group, group_rows
+from ..common.variables import Variables
 from ..count import CountPlan
 from ..discrete.posterior import Posterior
+from ..discrete.queries import DiscreteQueries
 from ..gaussian.argument import Real
 from ..gaussian.posterior import GaussianPosterior
 from ..gaussian.system import Part as RealPart
 from ..plan import Array, Part, Plan, SplitPlan
-from ..queries import DiscreteQueries, Queries
-from ..variables import Variables
 from .cache import Found
 from .regions import region_queries
 

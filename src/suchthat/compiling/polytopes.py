@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 from torch import Tensor
 
+from ..common.variables import Variables
+from ..common.variables import variables as kind_of
 from ..formula import Formula, Node, Op, conjuncts
 from ..polytope.region import Condition, Region, independent
 from ..regions.logic import Logic, Switch, all_of, assign, atoms, transform, variables
 from ..regions.lowering import Lowering, parameter
 from ..regions.polynomials import affine
-from ..variables import Variables
-from ..variables import variables as kind_of
 from .circuits import circuit_form
 
 __all__ = ["RegionForm"]

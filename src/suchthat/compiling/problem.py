@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..batches.arguments import Arguments
 from ..budget import Meter
+from ..common.variables import Variables
 from ..tracing import Trace
-from ..variables import Variables
 
 __all__ = ["Form", "Problem", "Recorded"]
 

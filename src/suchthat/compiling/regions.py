@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from ..batches.arguments import Batch
-from ..batches.ragged import Group, group_rows
+from ..common.ragged import Group, group_rows
+from ..common.values import base_of
+from ..common.variables import reals_in
 from ..discrete.argument import Discrete
 from ..errors import UnsupportedError
 from ..polytope.argument import Boxed
@@ -22,8 +24,6 @@ from ..polytope.conditioned import (
     refuse_invalid,
 )
 from ..polytope.posterior import Posterior
-from ..values import base_of
-from ..variables import reals_in
 
 __all__ = ["region_queries"]
 

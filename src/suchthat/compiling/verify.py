@@ -11,13 +11,13 @@ from torch.distributions import Normal
 
 from ..batches.modes import OnHost
 from ..batches.running import Runner
+from ..common.variables import reals_in
 from ..errors import disagreement
 from ..gaussian.argument import Real
 from ..gaussian.posterior import GaussianPosterior
 from ..gaussian.system import Part
 from ..plan import Array, Plan
 from ..polytope.region import Condition
-from ..variables import reals_in
 from .gaussians import Sides
 from .problem import Problem
 

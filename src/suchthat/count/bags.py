@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from ..batches.groups import Groups
+from ..common.groups import Groups
+from ..common.variables import variables
 from ..discrete.argument import Discrete, declared_batch_dims
 from ..discrete.posterior import Posterior
 from ..errors import UnsatisfiableError, name_rows, positions
 from ..plan import Array
-from ..variables import variables
 from .plan import CountPlan
 
 __all__ = ["Bags", "Instances", "Piece", "as_bits", "check_mask", "stackable"]

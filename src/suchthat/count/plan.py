@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..native.sites import Matrix, site_of
+from ..native.sites import site_of
 from ..native.threads import share
-from ..plan import Array, Plan
+from ..plan import Array, Matrix, Plan
 from . import kernels
 
 _UNDERFLOW = -746.0  # its exponential is zero in float64

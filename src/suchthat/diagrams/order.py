@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..budget import Meter
+from ..common.graphs import Graph, narrow_frontier, small_branches_first
 from ..formula import Node, Op, Value, conjuncts, descendants, gcd
-from ..graphs import Graph, narrow_frontier, small_branches_first
 from ..plan import Array
 
 Order = tuple[Node, ...]

@@ -9,8 +9,8 @@ from torch.distributions import Bernoulli, Categorical, Distribution, Independen
 from torch.distributions.utils import probs_to_logits
 from torch.nn.functional import logsigmoid
 
-from ..values import base_of, safe_log
-from ..variables import Variables, variables
+from ..common.values import base_of, safe_log
+from ..common.variables import Variables, variables
 
 __all__ = ["Discrete", "declared_batch_dims"]
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ..native.sites import Matrix
-from ..plan import Array, Plan
+from ..plan import Array, Matrix, Plan
 from ..transforms import final, untraced
 
 _NO_MORE = (

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..budget import Budget
-from ..values import Values
+from ..common.values import Values
 from .conditioned import Conditioned
 from .likeliest import Search
 from .posterior import Posterior

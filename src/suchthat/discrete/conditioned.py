@@ -18,9 +18,9 @@ from torch.distributions import (
     register_kl,
 )
 
-from ..native.sites import Matrix
+from ..common.values import Solutions, Values, leading_shape, non_negative, pack, unpack
+from ..plan import Matrix
 from ..transforms import eager, eager_queries
-from ..values import Solutions, Values, leading_shape, non_negative, pack, unpack
 from .argument import Discrete
 from .autograd import as_matrix
 from .posterior import Posterior

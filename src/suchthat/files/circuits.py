@@ -13,9 +13,11 @@ import torch
 from torch import Tensor
 
 from ..batches.arguments import Arguments
+from ..batches.violations import Violation
 from ..budget import Budget, Meter
 from ..circuit import Circuit
 from ..circuit.plan import CircuitPlan
+from ..common.variables import Variables
 from ..compiling.cache import Found
 from ..compiling.circuits import CircuitForm
 from ..compiling.problem import Form
@@ -23,8 +25,6 @@ from ..constraints import Constraint
 from ..errors import TooComplexError
 from ..plan import Array
 from ..saving.writing import Contents, heading
-from ..variables import Variables
-from ..violations import Violation
 from .dimacs import Cnf, read_cnf
 from .nnf import Overlapping, read_nnf
 from .sdd import read_sdd

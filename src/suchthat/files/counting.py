@@ -12,8 +12,8 @@ import numpy as np
 
 from ..budget import Budget, Meter
 from ..circuit import Circuit
+from ..common.progress import Progress
 from ..errors import TooComplexError
-from ..progress import Progress
 from .circuits import PARSERS, circuit_of
 from .dimacs import Cnf
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..common.extras import require
+from ..common.variables import Variables
 from ..constraints import Constraint
-from ..extras import require
+from ..formula.smtlib import read_text
 from ..regions.outlines import Polygons
 from ..rules.geometry import inside
-from ..rules.scripts import Assertions
-from ..smtlib import read_text
-from ..variables import Variables
+from .scripts import Assertions
 
 __all__ = ["READERS"]
 

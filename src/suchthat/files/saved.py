@@ -8,14 +8,14 @@ from torch import Tensor
 
 from ..batches.arguments import Arguments
 from ..batches.checking import Layout, Layouts
+from ..batches.violations import Failures
 from ..budget import Budget
+from ..common.variables import Reals, reals_in
 from ..constraints import Constraint
 from ..errors import UnsupportedError
 from ..saving import FORMAT
 from ..saving.predicate import Saved
 from ..saving.values import decode
-from ..variables import Reals, reals_in
-from ..violations import Failures
 from .circuits import constraint_of
 from .sources import decode_source
 

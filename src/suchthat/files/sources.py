@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..archives import Archive
 from ..circuit import Circuit
+from ..common.archives import Archive
 from ..plan import Array
 from ..saving.circuits import decode_circuit, encode_circuit
 from ..saving.values import whole

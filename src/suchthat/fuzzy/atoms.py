@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from ..budget import Meter
+from ..common.variables import Variables
 from ..formula import Formula, Node, Op, descendants
-from ..variables import Variables
 
 __all__ = ["Atom", "atom_of", "written_alone"]
 

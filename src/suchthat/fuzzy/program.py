@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..connectives import as_clause, is_branch, tidied
+from ..common.variables import Variables
 from ..errors import UnsupportedError
 from ..formula import Formula, Node, Op, conjuncts, descendants
+from ..formula.connectives import as_clause, is_branch, tidied
 from ..plan import Array
-from ..variables import Variables
 from .atoms import Atom, atom_of, written_alone
 
 __all__ = ["Atoms", "Compile", "Gates", "Program", "make_program"]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, Normal
 
-from ..values import base_of
+from ..common.values import base_of
 
 __all__ = ["Real"]
 

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, Normal, constraints, register_kl
 
+from ..common.values import Solutions, Values, leading_shape, non_negative, pack, safe_sqrt, unpack
 from ..transforms import eager, eager_queries
-from ..values import Solutions, Values, leading_shape, non_negative, pack, unpack
 from .argument import Real
-from .factor import safe_sqrt
 from .product import Product
 
 __all__ = ["ConditionedGaussian"]

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-__all__ = ["HALF_LOG_TAU", "Factor", "safe_sqrt", "with_value"]
+__all__ = ["HALF_LOG_TAU", "Factor", "with_value"]
 
 HALF_LOG_TAU = math.log(math.tau) / 2
 
@@ -58,12 +58,6 @@ class Factor(ABC):
 
     def expected_l2(self, target: Tensor) -> Tensor:
         return (self.mean() - target).square() + self.variance()
-
-
-def safe_sqrt(variance: Tensor) -> Tensor:
-    """A square root whose gradient at zero is zero."""
-    zero = variance == 0
-    return variance.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
 
 def with_value(tensor: Tensor, value: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .factor import HALF_LOG_TAU, Factor, safe_sqrt
+from ..common.values import safe_sqrt
+from .factor import HALF_LOG_TAU, Factor
 from .prior import Prior
 
 __all__ = ["Free", "Linear", "Sums", "allowance"]

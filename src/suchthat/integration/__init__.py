@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from ..budget import Budget, Meter
+from ..common.variables import Variables
 from ..errors import TooComplexError
 from ..formula import Formula, Node
-from ..smtlib import Script, read_text
+from ..formula.smtlib import Script, read_text
 from ..tracing.functions import trace_values
-from ..variables import Variables
 from .totals import Integral
 
 __all__ = ["integrate"]

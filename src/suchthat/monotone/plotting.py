@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..budget import Budget
-from ..extras import require
+from ..common.extras import require
 from .envelope import Envelope
 from .problem import Bounds, Directions, check_feature, refuse_unbounded, state
 from .reading import read

@@ -10,9 +10,8 @@ import torch
 from numba import cuda
 from torch import Tensor
 
-from ..plan import Array
+from ..plan import Array, Matrix
 from .porting import port
-from .sites import Matrix
 
 __all__ = ["Gpu"]
 

@@ -7,13 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from ..extras import require
-from ..plan import Array, Plan
+from ..common.extras import require
+from ..plan import Array, Matrix, Plan
 from .threads import share
 
-__all__ = ["Matrix", "Site", "gpu_for", "site_of"]
-
-Matrix = Any  # a NumPy array on the host, or a tensor on a GPU
+__all__ = ["Site", "gpu_for", "site_of"]
 
 SWITCH = "SUCHTHAT_CUDA_KERNELS"
 _GPU_TYPE = "cuda"

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Uniform
 
-from ..values import base_of
-from ..variables import Variables, variables
+from ..common.values import base_of
+from ..common.variables import Variables, variables
 from .density import Mixture
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..common.values import log_sum, unpack
+from ..common.variables import variables
 from ..discrete.argument import Discrete
 from ..discrete.conditioned import Conditioned
 from ..discrete.posterior import Posterior
 from ..plan import Plan
-from ..values import log_sum, unpack
-from ..variables import variables
 
 Weights = Sequence[list[Tensor]]
 

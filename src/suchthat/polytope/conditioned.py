@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
-from ..batches.ragged import Group
+from ..common.ragged import Group
+from ..common.values import Solutions, Values, leading_shape, non_negative, pack, safe_sqrt, unpack
 from ..discrete.argument import Discrete
 from ..errors import TooComplexError, UnsupportedError, name_rows, positions, refuse_impossible
-from ..gaussian.factor import safe_sqrt
 from ..transforms import eager_queries
-from ..values import Solutions, Values, leading_shape, non_negative, pack, unpack
 from . import drawing
 from .argument import Boxed, OnBox
 from .posterior import Posterior

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..common.values import log_sum, safe_log
 from ..errors import TooComplexError
 from ..plan import Array
-from ..values import log_sum, safe_log
 from . import fused
 from .factors import beside, integral, multiply
 

@@ -9,10 +9,10 @@ from flint import fmpq
 from torch import Tensor
 
 from ..budget import Budget, Meter
+from ..common.values import safe_log
 from ..plan import Array
 from ..regions.logic import Logic
 from ..regions.sweep import trapezoids
-from ..values import safe_log
 from .boxes import form_of
 from .contraction import Form
 from .factors import Factors, beside, binomials, gauss

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..common.values import divided, log_sum, safe_log
 from ..discrete.argument import Discrete
 from ..errors import disagreement
 from ..plan import Array
 from ..regions.membership import TRUE, UNSURE
 from ..regions.polynomials import Monomial
-from ..values import divided, log_sum, safe_log
 from .argument import Boxed
 from .choices import Choices
 from .density import Density

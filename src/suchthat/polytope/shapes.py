@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ..budget import Budget, Meter
+from ..common.values import divided
 from ..plan import Array
 from ..regions.logic import Logic
 from ..regions.polynomials import Monomial
-from ..values import divided
 from .contraction import Form
 from .factors import Factors, weighted
 from .pieces import Pieces

@@ -11,13 +11,13 @@ from flint import fmpq
 from torch import Tensor
 
 from ..budget import Budget, Meter
+from ..common.values import safe_log
 from ..errors import TooComplexError
 from ..plan import Array
 from ..regions.cones import Cones, Flat
 from ..regions.logic import Logic, atoms, negate, substitute
 from ..regions.polyhedra import Polyhedron, in_unit_box, split
 from ..regions.sweep import without_outlines
-from ..values import safe_log
 from .boxes import Interval, form_of
 from .contraction import Form
 from .factors import Factors

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from ..batches.ragged import group_rows
+from ..common.ragged import group_rows
 from ..transforms import eager_queries
 from .argument import Boxed, OnBox
 from .conditioned import ConditionedRegion, Parts, refuse_invalid

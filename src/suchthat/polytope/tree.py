@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ..budget import Budget, Meter
+from ..common.values import safe_log
 from ..errors import TooComplexError
 from ..native.bernstein import restrict, restriction, solve
 from ..native.routines import kernel
@@ -19,7 +20,6 @@ from ..regions.logic import Logic, all_of, parts_of, transform, variables
 from ..regions.polynomials import ONE, ZERO, Monomial, Rational, affine
 from ..regions.sweep import trapezoids
 from ..transforms import probe
-from ..values import safe_log
 from .edges import Edge
 from .factors import Factors, beside, binomials, coordinate, multiply
 from .shapes import Shape

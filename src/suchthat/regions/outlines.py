@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from flint import fmpq_poly
 
-from ..extras import require
+from ..common.extras import require
 from ..plan import Array
 from .curves import Arc, Span, segment, stretches
 from .polynomials import ONE, ZERO, Rational, rational

@@ -14,8 +14,8 @@ import numpy as np
 
 from ..budget import Clock, Meter
 from ..circuit.layers import explore
+from ..common.graphs import Graph, narrow_frontier, small_branches_first
 from ..errors import TooComplexError
-from ..graphs import Graph, narrow_frontier, small_branches_first
 from ..native.routines import kernel
 from ..plan import Array
 from .rule import Domains

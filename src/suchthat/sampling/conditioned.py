@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 from torch.nn.functional import one_hot
 
-from ..batches.ragged import spread
+from ..common.ragged import spread
+from ..common.values import Solutions, Values, pack, unpack
 from ..errors import TooComplexError, UnsatisfiableError, name_rows, positions
 from ..transforms import eager_queries, final
-from ..values import Solutions, Values, pack, unpack
 from .estimation import Estimation
 
 __all__ = ["Sampled"]

@@ -14,8 +14,8 @@ from torch.distributions import (
 )
 
 from ..batches.general import innermost, log_weights, support_of
-from ..batches.ragged import spread
-from ..values import log_sum
+from ..common.ragged import spread
+from ..common.values import log_sum
 
 __all__ = ["log_density", "moving_bounds", "total"]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..connectives import is_branch
 from ..errors import UnsupportedError
 from ..formula import Node, Op, Value, descendants
+from ..formula.connectives import is_branch
 from ..plan import Array
 
 __all__ = ["Evaluator", "literals_of"]

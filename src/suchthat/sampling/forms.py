@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from ..budget import Meter
+from ..common.variables import Variables
 from ..compiling.compiled import Compiled, compiler, trace_problem
 from ..compiling.problem import Problem
-from ..connectives import tidied
 from ..formula import Op, conjuncts
+from ..formula.connectives import tidied
 from ..plan import Array
 from ..tracing import Trace
 from ..tracing.observations import Observations
-from ..variables import Variables
 from .evaluation import Evaluator
 
 __all__ = ["BlackBox", "DrawsForm", "compile_for_draws"]

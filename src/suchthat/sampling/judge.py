@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ..batches.arguments import Batch
-from ..batches.ragged import Group, group_rows
+from ..common.ragged import Group, group_rows
+from ..common.variables import Variables
 from ..compiling.cache import Found
 from ..errors import UnsupportedError
-from ..variables import Variables
 from .forms import DrawsForm
 
 __all__ = ["Judge", "Subject"]

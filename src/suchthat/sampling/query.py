@@ -10,8 +10,8 @@ from torch.distributions import Distribution
 
 from ..batches.flat import flat_shape
 from ..batches.general import rearranged
+from ..common.values import leading_shape, unpack
 from ..errors import UnsupportedError
-from ..values import leading_shape, unpack
 from .density import log_density, total
 from .draws import draw
 from .judge import Judge

@@ -12,7 +12,7 @@ from itertools import cycle, islice
 import torch
 from torch import Tensor
 
-from ..batches.ragged import spread
+from ..common.ragged import spread
 from .query import Query
 
 __all__ = ["ISLANDS", "Population"]

@@ -1,5 +1,5 @@
 """The saved form of a constraint, which docs/saving.md specifies: formulas and their circuits."""
 
-from ..archives import Format
+from ..common.archives import Format
 
 FORMAT = Format("constraint", 1)

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..archives import Archive
 from ..budget import Budget, Meter
+from ..common.archives import Archive
+from ..common.variables import Variables
 from ..formula import Formula, Node, Op, Value, descendants
 from ..tracing import Trace, floats
 from ..tracing.observations import Observations
-from ..variables import Variables
 from .circuits import decode_circuit, decode_evidence
 from .judging import Judge, judge_of
 from .nodes import Builder

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..archives import Archive
 from ..circuit import Circuit
+from ..common.archives import Archive
 from ..native.routines import kernel
 from ..plan import Array
 from .values import whole

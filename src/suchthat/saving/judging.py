@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from ..batches.modes import slack_of
+from ..common.variables import Variables
 from ..compiling.circuits import CircuitForm, sizes_of
 from ..compiling.counts import recognise_count
 from ..formula import Formula, Node, Op, flatten
 from ..plan import Array
 from ..sampling.evaluation import Evaluator, Table, literals_of
-from ..variables import Variables
 
 __all__ = ["Judge", "judge_of"]
 

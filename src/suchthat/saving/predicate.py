@@ -7,10 +7,11 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ..archives import Archive
 from ..batches.arguments import Parameters
-from ..batches.ragged import equal_rows, raw_rows
 from ..budget import Meter
+from ..common.archives import Archive
+from ..common.ragged import equal_rows, raw_rows
+from ..common.variables import Variables
 from ..compiling.problem import Problem, Recorded
 from ..errors import UnsupportedError
 from ..formula import Formula, Node
@@ -18,7 +19,6 @@ from ..tracing import NeedsValue, Trace
 from ..tracing.run import Run
 from ..tracing.tensors import current, lift
 from ..tracing.values import Symbolic, Traced
-from ..variables import Variables
 from .cases import Case, describe
 from .values import key_of
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..common.extras import require
 from ..errors import UnsupportedError
-from ..extras import require
 from ..formula import Node
 from ..regions.outlines import Curved, Outline, Polygons
 from ..rules.automata import Automaton

@@ -5,9 +5,10 @@ import json
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from ..archives import Archive
 from ..batches.arguments import Arguments
 from ..budget import Budget, Meter
+from ..common.archives import Archive
+from ..common.variables import Variables
 from ..compiling.cache import MAX_ENTRIES, origins_of
 from ..compiling.compiled import compile_problem, trace_problem
 from ..compiling.problem import Form, Problem
@@ -15,7 +16,6 @@ from ..compiling.records import Origin, Record
 from ..errors import UnsupportedError
 from ..formula import Op, descendants
 from ..plan import Array
-from ..variables import Variables
 from . import FORMAT
 from .circuits import encode_circuit, encode_evidence
 from .nodes import encode_nodes

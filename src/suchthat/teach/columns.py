@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from ..common.variables import Variables
 from ..plan import Array
-from ..variables import Variables
 
 __all__ = ["Kinds", "blocks", "certain", "log_probs", "log_probs_of", "lowered"]
 

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints, kl_divergence, register_kl
 from torch.nn.functional import pad
 
+from ..common.values import Solutions, leading_shape, non_negative
 from ..discrete.argument import Discrete
 from ..discrete.autograd import Marginals
 from ..discrete.conditioned import Conditioned, TopK
 from ..discrete.posterior import Posterior
 from ..plan import Plan
 from ..transforms import eager, eager_queries
-from ..values import Solutions, leading_shape, non_negative
 from .columns import blocks, certain
 from .equation import Equation
 from .plans import FreePlan

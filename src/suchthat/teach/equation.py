@@ -11,13 +11,13 @@ from torch.distributions import Distribution
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..batches.general import LISTED
-from ..batches.ragged import assign_masks, spread
+from ..common.ragged import assign_masks, spread
+from ..common.values import base_of
+from ..common.variables import variables
 from ..constraints import Constraint
 from ..discrete.argument import Discrete, declared_batch_dims
 from ..errors import UnsatisfiableError, name_rows, positions
 from ..plan import Plan
-from ..values import base_of
-from ..variables import variables
 from .columns import certain, log_probs, lowered
 from .experience import Bound, Experience, Labels, Rewards, Rule
 from .joining import joint_queries

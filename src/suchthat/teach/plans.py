@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..common.variables import Variables
 from ..plan import Array, Plan
-from ..variables import Variables
 from .columns import log_probs, log_probs_of
 
 __all__ = ["BonusPlan", "FreePlan"]

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from ..batches.general import LISTED
+from ..common.values import base_of
 from ..semantic_loss import Reduction, check_reduction
 from ..transforms import differentiable_once, eager
-from ..values import base_of
 from .distribution import Teacher
 from .equation import Equation, Student, as_rule
 from .experience import Bound, Experience, Rule, check_weights

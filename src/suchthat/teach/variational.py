@@ -5,9 +5,9 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.distributions import Distribution, Independent, kl_divergence
 
+from ..common.values import base_of
 from ..losses import _reduce
 from ..semantic_loss import Reduction
-from ..values import base_of
 from .experience import check_weights
 
 __all__ = ["variational_objective"]

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..origins import is_library
+from ..common.origins import is_library
 from . import changes, containers, prelude
 from .bytecode import translate
 from .containers import DICTS, is_symbolic, resolve, settle, truth
@@ -64,6 +64,7 @@ def _is_interpreted(function: FunctionType) -> bool:
     return module == prelude.__name__ or not (
         is_library(module)
         or module.startswith((f"{__package__}.", "suchthat.rules.", "suchthat.saving."))
+        or module == "suchthat.files.scripts"
     )
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from ..budget import Meter
+from ..common.variables import Variables
 from ..formula import Formula, Node
-from ..variables import Variables
 from .calls import call
 from .containers import settle
 from .indexing import stacked

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from types import CellType, FunctionType
 from typing import Any
 
+from ..common.origins import describe_line, is_users
 from ..errors import TooComplexError
 from ..formula import Node
-from ..origins import describe_line, is_users
 from . import changes, containers
 from .bytecode import Instruction, Program
 from .merging import UNSET, attempt, merge

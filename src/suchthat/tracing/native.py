@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..origins import is_users
+from ..common.origins import is_users
 from .changes import rewrite
 from .containers import MUTABLE, is_symbolic, plain_key, refill, resolve, settle
 from .operations import operator_of

@@ -9,9 +9,9 @@ from itertools import count
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from ..budget import Meter
+from ..common.origins import describe_line, is_users
 from ..errors import TooComplexError, UnsupportedError
 from ..formula import Formula, Node, Value, is_random
-from ..origins import describe_line, is_users
 from .observations import NeedsValue, Observations
 from .paths import UNKNOWN, Path, Paths
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ..budget import Meter
+from ..common.variables import Variables
 from ..errors import TooComplexError, UnsupportedError
 from ..formula import Formula, Node
-from ..variables import Variables
 from .calls import call
 from .containers import resolve, truth
 from .merging import attempt

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, distributions
 from torch.distributions import Distribution, constraints, kl_divergence, register_kl
 
-from ..values import Solutions
+from ..common.values import Solutions
 from .contents import contents, replaced
 from .levels import CAPTURED, survey, untraced
 from .operation import Axis, Operation, Tape, Tensors

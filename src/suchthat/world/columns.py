@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..common.extras import require
 from ..errors import name_rows
-from ..extras import require
 from ..plan import Array
 from ..transforms import final
 

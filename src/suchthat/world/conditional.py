@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from ..budget import Budget
-from ..dependent import Dependent
+from ..calls.dependent import Dependent
+from ..common.values import Solutions
 from ..errors import UnsatisfiableError, name_rows, positions, refuse_impossible
 from ..plan import Array, Plan
 from ..transforms import eager_queries
-from ..values import Solutions
 from . import constraining
 from .columns import Columns, Rows
 from .weighted import Weighted, queries

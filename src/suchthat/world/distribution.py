@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..archives import Archive, Format
 from ..circuit import Circuit
+from ..common.archives import Archive, Format
 from ..transforms import eager, eager_queries
 from .columns import Column, Columns, Rows, locate
 from .conditional import Conditional

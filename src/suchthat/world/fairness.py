@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from ..extras import require
+from ..common.extras import require
 from ..plan import Array
 from . import trees
 from .columns import Column, Columns, Name, Table, locate

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..common.progress import QUIET_SECONDS
 from ..plan import Array
-from ..progress import QUIET_SECONDS
 from . import trees
 from .columns import Table
 from .conditional import generator

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..extras import require
+from ..common.extras import require
 from ..plan import Array
 
 if TYPE_CHECKING:

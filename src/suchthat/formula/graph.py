@@ -12,21 +12,8 @@ from fractions import Fraction
 from itertools import product
 from typing import Any
 
-from .budget import Meter
-from .errors import TooComplexError, UnsupportedError
-
-__all__ = [
-    "COMPARISONS",
-    "Formula",
-    "Node",
-    "Op",
-    "Value",
-    "conjuncts",
-    "descendants",
-    "flatten",
-    "gcd",
-    "is_random",
-]
+from ..budget import Meter
+from ..errors import TooComplexError, UnsupportedError
 
 Value = int | Fraction
 

@@ -6,27 +6,28 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from .batches.arguments import Arguments, Batch
-from .batches.checking import Layout
-from .batches.components import Components, has_mixture
-from .batches.flat import flat_batches, flat_shape
-from .batches.general import outlined, random_in, rearranged, unpadded, variables_of
-from .batches.ragged import Mask
-from .compiling.cache import Found, Resolver
-from .compiling.fuzzy import compile_fuzzy, under
-from .compiling.planning import make_queries
+from ..batches.arguments import Arguments, Batch
+from ..batches.checking import Layout
+from ..batches.components import Components, has_mixture
+from ..batches.flat import flat_batches, flat_shape
+from ..batches.general import outlined, random_in, rearranged, unpadded, variables_of
+from ..common.progress import Progress
+from ..common.queries import Queries
+from ..common.ragged import Mask
+from ..common.values import base_of
+from ..common.variables import Variables, reals_in
+from ..compiling.cache import Found, Resolver
+from ..compiling.fuzzy import compile_fuzzy, under
+from ..compiling.planning import make_queries
+from ..discrete.queries import DiscreteQueries
+from ..errors import TooComplexError, UnsupportedError
+from ..sampling.forms import compile_for_draws
+from ..sampling.judge import Judge, Subject
+from ..sampling.query import Query
+from ..solvers import Chosen, Solver, SolverQueries, TNorm
 from .dependent import Dependent, has_dependent, with_rows
-from .errors import TooComplexError, UnsupportedError
 from .grouped import GroupedQueries
 from .mixtures import MixtureQueries
-from .progress import Progress
-from .queries import DiscreteQueries, Queries
-from .sampling.forms import compile_for_draws
-from .sampling.judge import Judge, Subject
-from .sampling.query import Query
-from .solvers import Chosen, Solver, SolverQueries, TNorm
-from .values import base_of
-from .variables import Variables, reals_in
 
 __all__ = ["Call"]
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from ..budget import Budget, Meter
+from ..common.variables import Variables
+from ..formula.smtlib import Script
 from ..plan import Array
+from ..rules.rule import Holds
 from ..sampling.evaluation import Evaluator
-from ..smtlib import Script
 from ..tracing.tensors import lift
 from ..tracing.values import Traced
-from ..variables import Variables
-from .rule import Holds
 
 
 class Assertions:

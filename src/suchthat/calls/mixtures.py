@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
-from .batches.components import Components
-from .batches.ragged import spread
-from .budget import Budget
-from .discrete.components import ConditionedComponents
-from .discrete.conditioned import TopK, check_k
-from .errors import TooComplexError, refuse_impossible
-from .queries import DiscreteQueries, Queries
-from .transforms import eager_queries
-from .values import Solutions, Values, leading_shape, log_sum, pack, unpack
+from ..batches.components import Components
+from ..budget import Budget
+from ..common.queries import Queries
+from ..common.ragged import spread
+from ..common.values import Solutions, Values, leading_shape, log_sum, pack, unpack
+from ..discrete.components import ConditionedComponents
+from ..discrete.conditioned import TopK, check_k
+from ..discrete.queries import DiscreteQueries
+from ..errors import TooComplexError, refuse_impossible
+from ..transforms import eager_queries
 
 __all__ = ["ConditionedMixture", "MixtureQueries"]
 

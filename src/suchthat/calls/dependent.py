@@ -5,11 +5,11 @@ from typing import Any
 
 from torch.distributions import Distribution
 
-from .batches.arguments import Arguments
-from .batches.flat import flat_shape
-from .budget import Budget
-from .plan import Plan
-from .queries import Queries
+from ..batches.arguments import Arguments
+from ..batches.flat import flat_shape
+from ..budget import Budget
+from ..common.queries import Queries
+from ..plan import Plan
 
 __all__ = ["Dependent", "has_dependent", "with_rows"]
 

@@ -21,11 +21,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .batches.running import Runner
-from .errors import Row
-from .origins import is_users
-from .tracing import verdict
-from .tracing.trees import leaves
+from ..common.origins import is_users
+from ..errors import Row
+from ..tracing import verdict
+from ..tracing.trees import leaves
+from .running import Runner
 
 __all__ = ["Failures", "Violation"]
 

@@ -1,6 +1,6 @@
 """Recovering the `and` and `or` that a predicate was written with, from its merged branches."""
 
-from .formula import Formula, Node, Op, descendants, flatten
+from .graph import Formula, Node, Op, descendants, flatten
 
 __all__ = ["as_clause", "is_branch", "tidied"]
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints, kl_divergence, register_kl
 
-from .batches.flat import Flat, flat_shape
-from .discrete.conditioned import TopK
-from .errors import UnsatisfiableError, refuse_impossible
-from .queries import Queries
-from .sampling.estimation import Estimate
-from .transforms import eager, eager_queries
-from .values import Solutions, pack, unpack
+from ..batches.flat import Flat, flat_shape
+from ..common.queries import Queries
+from ..common.values import Solutions, pack, unpack
+from ..discrete.conditioned import TopK
+from ..errors import UnsatisfiableError, refuse_impossible
+from ..sampling.estimation import Estimate
+from ..transforms import eager, eager_queries
 
 __all__ = ["Grouped", "GroupedQueries"]
 

@@ -8,8 +8,8 @@ from itertools import combinations, pairwise
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from .budget import Meter
-from .formula import COMPARISONS, Formula, Node
+from ..budget import Meter
+from .graph import COMPARISONS, Formula, Node
 
 __all__ = ["Script", "read_text"]
 

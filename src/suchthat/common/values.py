@@ -41,6 +41,12 @@ def safe_log(x: Tensor) -> Tensor:
     return x.masked_fill(none, 1).log().masked_fill(none, -math.inf)
 
 
+def safe_sqrt(variance: Tensor) -> Tensor:
+    """A square root whose gradient at zero is zero."""
+    zero = variance == 0
+    return variance.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+
+
 def log_sum(logs: Tensor) -> Tensor:
     """`logsumexp` over the last axis, with zero gradient where it is `-inf`."""
     total = logs.logsumexp(-1)

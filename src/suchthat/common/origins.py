@@ -24,7 +24,7 @@ def is_library(module: str | None) -> bool:
 def is_users(namespace: Mapping[str, Any]) -> bool:
     """Whether a function with these globals is one whose lines belong in an error message."""
     module = str(namespace.get("__name__"))
-    return not is_library(module) and module.partition(".")[0] != __package__
+    return not is_library(module) and module.partition(".")[0] != "suchthat"
 
 
 def describe_line(code: CodeType, line: int) -> str:

@@ -1,27 +1,18 @@
-"""What every engine answers once a constraint has met a batch."""
+"""The answers of a discrete engine, once a constraint has met a batch."""
 
 import math
-from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .discrete.components import ConditionedComponents
-from .discrete.conditioned import Conditioned
-from .discrete.posterior import Posterior
-from .errors import refuse_impossible
-from .plan import Array
+from ..errors import refuse_impossible
+from ..plan import Array
+from .components import ConditionedComponents
+from .conditioned import Conditioned
+from .posterior import Posterior
 
-__all__ = ["DiscreteQueries", "Queries"]
-
-
-class Queries(Protocol):
-    def log_prob(self) -> Tensor:
-        """log P(C), `[*batch]`."""
-
-    def condition(self) -> Any:
-        """The distribution p(y | C)."""
+__all__ = ["DiscreteQueries"]
 
 
 class DiscreteQueries:

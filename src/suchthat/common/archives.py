@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .plan import Array
+from ..plan import Array
 
 __all__ = ["Archive", "Format"]
 

@@ -1,0 +1,1 @@
+"""What the engines share, and which knows none of them."""
