@@ -31,7 +31,7 @@ from suchthat.compiling import cache, circuits, records
 from suchthat.files import circuits as circuit_files
 from suchthat.saving.functions import FUNCTIONS
 
-FIXTURES = Path(__file__).with_name("saved")
+FIXTURES = Path(__file__).parents[1] / "saved"
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from worlds import NAN, PSDD, everything, hidden, learned, moments, people, rows
 from suchthat import UnsupportedError, world
 from suchthat.common.archives import Format
 
-FIXTURE = Path(__file__).with_name("fixtures") / "version1.world"
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "version1.world"
 
 # 0.5 + (x1 ? 1 + (x2 ? 10 + 100 x3 : 3) : -2 + 20 x2), and twice that.
 CIRCUIT = """Regression Circuit

@@ -73,6 +73,6 @@ class TestGaussian(Laws):
 
 
 def test_the_reference_page():
-    page = Path(__file__).parents[1] / "docs" / "gaussian.md"
+    page = Path(__file__).parents[2] / "docs" / "gaussian.md"
     failed, attempted = doctest.testfile(str(page), module_relative=False)
     assert attempted and not failed

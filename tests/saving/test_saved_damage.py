@@ -17,7 +17,7 @@ from suchthat.common.archives import Archive
 from suchthat.saving import FORMAT
 from suchthat.saving.circuits import decode_circuit
 
-FIXTURES = Path(__file__).with_name("saved") / "1"
+FIXTURES = Path(__file__).parents[1] / "saved" / "1"
 ARGUMENTS = {name: args for name, (_, args, _) in RULES.items()} | FILE_ARGUMENTS
 MUTANTS = int(os.environ.get("SUCHTHAT_SEEDS", "12"))
 ODD = [None, True, -1, 0, 1, 2, 7, 2**31, -(2**63), 2**64, 0.5, "1/0", "1/3", "and", [], [0], {}]
