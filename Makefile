@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench test-gpu bench-gpu cuda
+.PHONY: demo test api bench test-gpu bench-gpu cuda
 
 demo: .venv/ready
 	$(BIN)/python examples/digit_sums.py
@@ -11,6 +11,9 @@ test: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses 2
+
+api: .venv/ready
+	$(BIN)/python docs/build_api.py
 
 bench: .venv/ready
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt

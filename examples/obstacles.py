@@ -67,7 +67,7 @@ if __name__ == "__main__":
     steps = 200 if parser.parse_args().quick else 2000
     torch.manual_seed(0)
     (x, y), (test_x, test_y) = walks(40_000), walks(1000)
-    figure, axes = plt.subplots(1, 2, figsize=(8, 4.2), layout="constrained")
+    figure, axes = plt.subplots(1, 2, figsize=(8, 4.4), layout="constrained")
     print(f"{'':12}{'-log p':>8}{'mass on buildings, %':>24}")
     heads = {"Gaussians": Gaussians(64), "PAL": PAL(64, outdoors, BOUNDS)}
     for ax, (name, head) in zip(axes, heads.items(), strict=True):
