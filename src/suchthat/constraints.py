@@ -21,7 +21,7 @@ from .common.ragged import Mask
 from .common.variables import Reals
 from .compiling.cache import Resolver
 from .compiling.problem import Form
-from .errors import positions
+from .errors import flagged
 from .saving import FORMAT
 from .saving.writing import Contents, contents
 from .solvers import Choice, Chosen, Estimate, TNorm, chosen, offering
@@ -239,7 +239,7 @@ class Constraint:
             return (before + fails.cumsum(0)) * fails
 
         numbers = self._each_row(numbered, args, kwargs, mask, index, batch_dims).cpu()
-        rows = positions(numbers.flatten().nonzero()[:, 0], numbers.shape)
+        rows = flagged(numbers.flatten(), numbers.shape)
         return Failures({r: cases[n - 1] for r, n in zip(rows, numbers[numbers > 0], strict=True)})
 
     def _each_row(

@@ -1,7 +1,7 @@
 """The errors that suchthat raises beside Python's own, and how they name rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ __all__ = [
     "UnsatisfiableError",
     "UnsupportedError",
     "disagreement",
+    "flagged",
+    "listed",
     "name_rows",
     "positions",
     "refuse_impossible",
@@ -48,7 +50,7 @@ def refuse_impossible(
     """Raise for the rows whose log P(C) is `-inf`."""
     impossible = log_prob == -math.inf
     if impossible.any():
-        rows = positions(impossible.flatten().nonzero()[:, 0].cpu(), log_prob.shape)
+        rows = flagged(impossible.flatten(), log_prob.shape)
         raise UnsatisfiableError(
             f"The constraint cannot hold in {name_rows(rows)}: no value satisfies it there, or "
             f"each that does has probability zero. {remedy}",
@@ -73,8 +75,17 @@ def positions(rows: Any, batch_shape: Sequence[int]) -> list[Row]:
     return list(zip(*(axis.tolist() for axis in np.unravel_index(flat, batch_shape)), strict=True))
 
 
-def name_rows(rows: Sequence[Row], most: int = 10) -> str:
+def flagged(flags: Any, batch_shape: Sequence[int]) -> list[Row]:
+    """The rows that have any of `[rows, ...]` flags set, as the user counts them."""
+    flags = np.asarray(flags.cpu() if isinstance(flags, Tensor) else flags)
+    return positions(np.flatnonzero(flags.any(tuple(range(1, flags.ndim)))), batch_shape)
+
+
+def name_rows(rows: Sequence[Row]) -> str:
     """Spell out batch positions for a message: `row 3`, or `rows 0, 2 and 5 more`."""
-    shown = ", ".join(map(str, rows[:most]))
-    rest = f" and {len(rows) - most} more" if len(rows) > most else ""
-    return f"row{'s' * (len(rows) > 1)} {shown}{rest}"
+    return f"row{'s' * (len(rows) > 1)} {listed(rows, 10, str)}"
+
+
+def listed(items: Sequence[Any], most: int = 8, show: Callable[[Any], str] = repr) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(show, items[:most])) + rest

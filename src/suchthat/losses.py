@@ -17,15 +17,15 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from .common.groups import Groups
 from .common.ragged import assign_masks, spread
+from .common.reductions import Reduction, reduced
 from .common.values import base_of
 from .count.bags import Bags, Instances, as_bits, check_mask, stackable
 from .count.law import kl_from_binomial
 from .count.shares import counts_within, outside_unit_interval
 from .discrete.argument import Discrete, declared_batch_dims
 from .discrete.queries import DiscreteQueries
-from .errors import name_rows, positions
+from .errors import flagged, name_rows
 from .plan import Array
-from .semantic_loss import Reduction, check_reduction
 from .transforms import Lifting, eager, eager_with
 
 __all__ = [
@@ -41,7 +41,7 @@ Shares = Tensor | float
 def _reduced_outside(call: Lifting, batch: Any) -> Tensor:
     """Under `torch.func` the reduction comes last, so that `vmap` can stack its examples."""
     each = replace(call, kwargs=call.kwargs | {"reduction": "none"}, batch=batch).lift()
-    return _reduce(each, call.kwargs.get("reduction", "mean"))
+    return reduced(each, call.kwargs.get("reduction", "mean"))
 
 
 def _by_bag(call: Lifting) -> Tensor:
@@ -129,7 +129,7 @@ def multiple_instance_loss(
     # A hard label gives the same loss twice, so neither term is one that it rules out.
     losses = [_count_loss(bags, label, label * bags.sizes, "none") for label in (surely, some)]
     weight = torch.tensor(shares, device="cpu").reshape(bags.shape).to(losses[0])
-    return _reduce(torch.lerp(losses[0], losses[1], weight), reduction)
+    return reduced(torch.lerp(losses[0], losses[1], weight), reduction)
 
 
 @eager
@@ -175,7 +175,7 @@ def positive_unlabeled_loss(
         term = _count_loss(bags, counts, counts, "none")
     else:
         term = _kl_from_binomial(bags, shares)
-    return _reduce(_cross_entropy(positives).add(term, alpha=weight), reduction)
+    return reduced(_cross_entropy(positives).add(term, alpha=weight), reduction)
 
 
 def _cross_entropy(positives: Instances) -> Tensor:
@@ -219,13 +219,13 @@ def entropy_loss(
             "as Bernoulli(logits=x) or Categorical(logits=x)."
         )
     if isinstance(base_of(distribution), Bernoulli | Categorical | OneHotCategorical):
-        return _reduce(_independent_entropy(distribution, mask, index), reduction)
+        return reduced(_independent_entropy(distribution, mask, index), reduction)
     if mask is not None or index is not None:
         raise ValueError(
             f"A {type(distribution).__name__} has one entropy a row, so mask= and index= do not "
             "apply. Give them to condition()."
         )
-    return _reduce(distribution.entropy(), reduction)
+    return reduced(distribution.entropy(), reduction)
 
 
 def _independent_entropy(
@@ -252,7 +252,7 @@ def _independent_entropy(
     if (bad := entropy.isnan()).any():
         raise ValueError(
             "The distribution has NaN, or a probability outside 0 to 1, in "
-            f"{name_rows(positions(bad.nonzero()[:, 0], batch_shape))}. Look for a diverged "
+            f"{name_rows(flagged(bad, batch_shape))}. Look for a diverged "
             "network, or leave padding out with mask=."
         )
     entropy = entropy.reshape(batch_shape)
@@ -297,7 +297,7 @@ def _count_loss(bags: Bags, low: Array, high: Array, reduction: Reduction) -> Te
         total = queries[0].total(mean=reduction == "mean")
         if total is not None:
             return total
-    return _reduce(bags.join_bags(0.0 - each.log_prob() for each in queries), reduction)
+    return reduced(bags.join_bags(0.0 - each.log_prob() for each in queries), reduction)
 
 
 def _kl_from_binomial(bags: Bags, shares: Array) -> Tensor:
@@ -307,10 +307,3 @@ def _kl_from_binomial(bags: Bags, shares: Array) -> Tensor:
     return bags.join_bags(
         kl_from_binomial(bits, kept, shares[rows]) for bits, kept, rows, _ in bags.pieces
     )
-
-
-def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
-    check_reduction(reduction)
-    if reduction == "none" or not losses.ndim:
-        return losses
-    return losses.mean() if reduction == "mean" and losses.numel() else losses.sum()

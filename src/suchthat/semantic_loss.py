@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .common.queries import Queries
 from .common.ragged import Mask
+from .common.reductions import Reduction, check_reduction
 from .constraints import Constraint, by_row, constraint
 from .discrete.queries import DiscreteQueries
 from .errors import refuse_impossible
@@ -17,13 +18,6 @@ from .solvers import Choice, TNorm, chosen
 from .transforms import Lifting, eager_with
 
 __all__ = ["ConstraintLoss", "constraint_loss"]
-
-Reduction = Literal["mean", "sum", "none"]
-
-
-def check_reduction(reduction: str) -> None:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
 
 
 def _reduced_outside(call: Lifting) -> Tensor:

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, Normal
 
 from ..common.ragged import Mask, assign_masks, spread
-from ..common.values import base_of
+from ..common.values import base_of, require_batch
 from ..common.variables import Reals, Variables, variables
 from ..discrete.argument import Discrete, declared_batch_dims
-from ..errors import name_rows, positions
+from ..errors import flagged, name_rows
 from ..polytope.argument import Boxed, is_boxed
 
 __all__ = ["Arguments", "Batch", "Parameters"]
@@ -106,11 +106,7 @@ def _real_variables(name: str, distribution: Distribution, batch_dims: int) -> V
             "MultivariateNormal. For exact answers, random arguments must be all Gaussian or "
             "none: use a Uniform or a Spline for the real ones, or solver='sample'."
         )
-    if len(distribution.batch_shape) < batch_dims:
-        raise ValueError(
-            f"Argument {name!r} has batch shape {tuple(distribution.batch_shape)}, but needs "
-            f"{batch_dims} or more axes there. For one example, use unsqueeze(0)."
-        )
+    require_batch(name, distribution.batch_shape, batch_dims)
     shape = distribution.batch_shape + distribution.event_shape
     return variables(tuple(shape[batch_dims:]), 0, False, False, distribution.mean.dtype)
 
@@ -205,9 +201,7 @@ class Batch:
     def refuse_nan(self, name: str, rows: Tensor) -> None:
         bad = rows.isnan()
         if bad.any():
-            where = name_rows(
-                positions(bad.reshape(self.rows, -1).any(1).nonzero()[:, 0], self.shape)
-            )
+            where = name_rows(flagged(bad.reshape(self.rows, -1), self.shape))
             raise ValueError(
                 f"Argument {name!r} has NaN in {where}. Look for a diverged network or missing "
                 "data, or leave those entries out with mask=."

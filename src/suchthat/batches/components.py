@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import Independent, MixtureSameFamily
 
 from ..common.values import base_of
-from ..errors import name_rows, positions
+from ..errors import flagged, name_rows
 from .arguments import Arguments, Batch
 from .general import log_weights, random_in, rearranged
 
@@ -93,9 +93,9 @@ def _weights(name: str, mixture: MixtureSameFamily, shape: torch.Size) -> Tensor
             "a row, wrap its components in Independent. If all those axes are the batch, pass "
             "Independent(mixture, 0)."
         )
-    if len(bad := logs.isnan().any(-1).flatten().nonzero()[:, 0]):
+    if (bad := logs.isnan().any(-1)).any():
         raise ValueError(
             f"Argument {name!r} has NaN or negative weights in "
-            f"{name_rows(positions(bad.cpu(), shape))}. Look for a diverged network."
+            f"{name_rows(flagged(bad.flatten(), shape))}. Look for a diverged network."
         )
     return logs

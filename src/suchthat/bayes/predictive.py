@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution, StudentT, constraints
 from torch.distributions.utils import lazy_property
 
+from ..common.values import safe_log
 from ..transforms import differentiable_once, eager_queries
 from .components import Rectified, Sum
 
@@ -86,8 +87,7 @@ class Predictive(Distribution):
 
     def _log_density(self, y: Tensor) -> Tensor:
         average = (1 - self.floor) * self.components.evaluate(-1, y[:, None]).mean(1)
-        absent = average <= 0
-        log_average = average.masked_fill(absent, 1).log().masked_fill(absent, -math.inf)
+        log_average = safe_log(average)
         if not self.floor:
             return log_average
         mean, scale = self._location_and_scale()

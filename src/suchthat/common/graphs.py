@@ -1,14 +1,41 @@
-"""Orders for a graph's vertices in which few of them wait for a neighbour at any one time."""
+"""A graph's connected parts, and orders in which few vertices wait for a neighbour at a time."""
 
 import heapq
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
 from typing import TypeVar
 
-__all__ = ["Graph", "narrow_frontier", "small_branches_first"]
+__all__ = ["Graph", "connected", "leader", "narrow_frontier", "small_branches_first"]
 
+Item = TypeVar("Item")
 V = TypeVar("V", bound=Hashable)
 Graph = dict[V, dict[V, None]]  # dictionaries as ordered sets, so that results repeat
+
+
+def leader(leaders: dict[V, V], vertex: V) -> V:
+    """The vertex that stands for this one's set. To join two, make one leader lead the other.
+
+    SciPy has disjoint sets too, in a module that is slow to import.
+    """
+    while (above := leaders.setdefault(vertex, vertex)) != vertex:
+        leaders[vertex] = leaders[above]
+        vertex = leaders[above]
+    return vertex
+
+
+def connected(
+    items: Sequence[Item], keys: Callable[[Item], Iterable[Hashable]]
+) -> list[list[Item]]:
+    """The items in groups that share no key, each in the items' order."""
+    leaders: dict[int, int] = {}
+    owners: dict[Hashable, int] = {}
+    for i, item in enumerate(items):
+        for key in keys(item):
+            leaders[leader(leaders, i)] = leader(leaders, owners.setdefault(key, i))
+    groups: dict[int, list[Item]] = {}
+    for i, item in enumerate(items):
+        groups.setdefault(leader(leaders, i), []).append(item)
+    return list(groups.values())
 
 
 def _spanning_tree(neighbours: Graph[V], root: V) -> dict[V, V]:

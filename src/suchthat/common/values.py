@@ -1,7 +1,7 @@
 """What every engine does with the distributions and values that it takes and returns."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -87,3 +87,22 @@ def leading_shape(
             f"this one has shape {tuple(value.shape)}."
         )
     return lead
+
+
+def require_batch(name: str, shape: Sequence[int], batch_dims: int) -> None:
+    if len(shape) < batch_dims:
+        raise ValueError(
+            f"Argument {name!r} has batch shape {tuple(shape)}, but needs {batch_dims} or more "
+            "axes there, the first for the batch. For one example, use unsqueeze(0)."
+        )
+
+
+def describe(kind: str, batch: Sequence[int], events: Mapping[str, Sequence[int]]) -> str:
+    """The `repr` of a conditioned distribution."""
+    shapes = ", ".join(f"{name}: {tuple(shape)}" for name, shape in events.items())
+    return f"{kind}(batch_shape: {tuple(batch)}, {shapes})"
+
+
+def new_seed() -> int:
+    """A seed for another generator, which follows `torch.manual_seed`."""
+    return int(torch.randint(2**62, (), device="cpu"))

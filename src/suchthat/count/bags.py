@@ -13,7 +13,7 @@ from ..common.groups import Groups
 from ..common.variables import variables
 from ..discrete.argument import Discrete, declared_batch_dims
 from ..discrete.posterior import Posterior
-from ..errors import UnsatisfiableError, name_rows, positions
+from ..errors import UnsatisfiableError, flagged, name_rows
 from ..plan import Array
 from .plan import CountPlan
 
@@ -164,13 +164,13 @@ class Bags:
     def refuse(self, bad: Array, cause: str, remedy: str) -> None:
         """Raise `ValueError` if any bag is flagged."""
         if np.count_nonzero(bad):  # several times quicker than any() on a small batch
-            rows = positions(np.flatnonzero(bad), self.shape)
+            rows = flagged(bad.ravel(), self.shape)
             raise ValueError(f"{cause} in {name_rows(rows)}. {remedy}")
 
     def refuse_impossible(self, low: Array, high: Array) -> None:
         """Raise `UnsatisfiableError` if certain bits keep a bag's count out of its interval."""
         if self.reach and np.count_nonzero(bad := (low > self.reach[1]) | (high < self.reach[0])):
-            rows = positions(np.flatnonzero(bad), self.shape)
+            rows = flagged(bad.ravel(), self.shape)
             raise UnsatisfiableError(
                 f"The count has probability zero in {name_rows(rows)}, where {self.name} has too "
                 "many infinite logits, or probabilities of 0 or 1. Pass finite logits: a sigmoid "

@@ -8,6 +8,7 @@ from functools import partial
 from oxidd.bdd import BDDFunction
 
 from ..circuit import Circuit, CircuitBuilder
+from ..common.graphs import leader
 from ..errors import TooComplexError
 from ..formula import Formula, Node, descendants
 from . import host
@@ -71,24 +72,17 @@ def _split_local(
 def _independent(structure: Structure, conjuncts: Sequence[Node]) -> list[list[Node]]:
     """Group conjuncts so that no two groups share a random variable. They may share evidence."""
     leaders: dict[Node, Node] = {}
-
-    def leader(node: Node) -> Node:
-        while leaders.setdefault(node, node) is not node:
-            leaders[node] = leaders[leaders[node]]
-            node = leaders[node]
-        return node
-
     support = structure.support
     for node in descendants(conjuncts, lambda node: node not in support):
         if node in support:
-            random = [leader(v) for v in support[node] if v.data < structure.random]
+            random = [leader(leaders, v) for v in support[node] if v.data < structure.random]
         else:
-            random = [leader(arg) for arg in node.args if arg in leaders]
+            random = [leader(leaders, arg) for arg in node.args if arg in leaders]
         if random:
             leaders.update(dict.fromkeys([node, *random], random[0]))
     groups: dict[Node, list[Node]] = {}
     for conjunct in conjuncts:
-        groups.setdefault(leader(conjunct), []).append(conjunct)
+        groups.setdefault(leader(leaders, conjunct), []).append(conjunct)
     return list(groups.values())
 
 

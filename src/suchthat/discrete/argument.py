@@ -9,7 +9,7 @@ from torch.distributions import Bernoulli, Categorical, Distribution, Independen
 from torch.distributions.utils import probs_to_logits
 from torch.nn.functional import logsigmoid
 
-from ..common.values import base_of, safe_log
+from ..common.values import base_of, require_batch, safe_log
 from ..common.variables import Variables, variables
 
 __all__ = ["Discrete", "declared_batch_dims"]
@@ -50,11 +50,7 @@ class Discrete:
         if not parameter.is_floating_point():
             raise TypeError(f"Argument {name!r} has {parameter.dtype} parameters. Use .float().")
         shape = parameter.shape if binary else parameter.shape[:-1]
-        if len(shape) < batch_dims:
-            raise ValueError(
-                f"Argument {name!r} has batch shape {tuple(shape)}, but needs {batch_dims} or more "
-                "axes there, the first for the batch. For one example, use unsqueeze(0)."
-            )
+        require_batch(name, shape, batch_dims)
         size = 2 if binary else parameter.shape[-1]
         layout = variables(tuple(shape[batch_dims:]), size, one_hot, binary, None)
         return Discrete(parameter, is_probs, binary, shape[:batch_dims], layout)

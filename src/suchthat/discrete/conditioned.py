@@ -18,7 +18,7 @@ from torch.distributions import (
     register_kl,
 )
 
-from ..common.values import Solutions, Values, leading_shape, non_negative, pack, unpack
+from ..common.values import Solutions, Values, describe, leading_shape, non_negative, pack, unpack
 from ..plan import Matrix
 from ..transforms import eager, eager_queries
 from .argument import Discrete
@@ -67,10 +67,8 @@ class Conditioned(Distribution):
         super().__init__(posterior.batch_shape, torch.Size(event_shape), validate_args=False)
 
     def __repr__(self) -> str:
-        events = (
-            f"{name}: {a.variables.event_shape}" for name, a in self._posterior.random.items()
-        )
-        return f"Conditioned(batch_shape: {tuple(self.batch_shape)}, {', '.join(events)})"
+        events = {name: a.variables.event_shape for name, a in self._posterior.random.items()}
+        return describe("Conditioned", self.batch_shape, events)
 
     @property
     def support(self) -> constraints.Constraint:

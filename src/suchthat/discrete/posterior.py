@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ..errors import name_rows, positions
+from ..errors import flagged, name_rows, positions
 from ..native.sites import gpu_for
 from ..plan import Array, Plan
 from ..transforms import untraced
@@ -106,11 +106,11 @@ class Posterior:
 
     def refuse_vast(self, log_prob: Tensor) -> None:
         """Raise where P(C) is too small for float64 to weigh solutions against each other."""
-        if len(rows := (log_prob < _LEAST_LOG).flatten().nonzero()[:, 0]):
+        if (vast := log_prob < _LEAST_LOG).any():
+            rows = name_rows(flagged(vast.flatten(), self.batch_shape))
             raise ValueError(
-                f"In {name_rows(positions(rows, self.batch_shape))}, every solution needs a value "
-                f"whose logit is beyond {_LEAST_LOG:g}, so their differences are lost. If such "
-                "logits mark padding, use mask= or -inf."
+                f"In {rows}, every solution needs a value whose logit is beyond {_LEAST_LOG:g}, "
+                "so their differences are lost. If such logits mark padding, use mask= or -inf."
             )
 
     def deliver(self, result: Tensor, shape: Sequence[int]) -> Tensor:

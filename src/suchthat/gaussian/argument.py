@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, Normal
 
-from ..common.values import base_of
+from ..common.values import base_of, require_batch
 
 __all__ = ["Real"]
 
@@ -35,12 +35,7 @@ class Real:
                 f"Argument {name!r} is a {type(base).__name__}, but must be a Normal or a "
                 "MultivariateNormal, alone or inside Independent."
             )
-        if len(base.batch_shape) < batch_dims:
-            raise ValueError(
-                f"Argument {name!r} has batch shape {tuple(base.batch_shape)}, but needs "
-                f"{batch_dims} or more axes there, the first for the batch. For one example, "
-                "use unsqueeze(0)."
-            )
+        require_batch(name, base.batch_shape, batch_dims)
         batch_shape, shape = base.batch_shape[:batch_dims], tuple(base.loc.shape[batch_dims:])
         rows, blocks = batch_shape.numel(), base.batch_shape[batch_dims:].numel()
         root = base.scale if isinstance(base, Normal) else base.scale_tril.tril()

@@ -8,7 +8,16 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, Normal, constraints, register_kl
 
-from ..common.values import Solutions, Values, leading_shape, non_negative, pack, safe_sqrt, unpack
+from ..common.values import (
+    Solutions,
+    Values,
+    describe,
+    leading_shape,
+    non_negative,
+    pack,
+    safe_sqrt,
+    unpack,
+)
 from ..transforms import eager, eager_queries
 from .argument import Real
 from .product import Product
@@ -46,8 +55,7 @@ class ConditionedGaussian(Distribution):
         super().__init__(product.batch_shape, event_shape, validate_args=False)
 
     def __repr__(self) -> str:
-        events = ", ".join(f"{name}: {shape}" for name, shape in self._shapes.items())
-        return f"ConditionedGaussian(batch_shape: {tuple(self.batch_shape)}, {events})"
+        return describe("ConditionedGaussian", self.batch_shape, self._shapes)
 
     @property
     def support(self) -> constraints.Constraint:

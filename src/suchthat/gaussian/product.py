@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..errors import Row, name_rows, positions
+from ..errors import Row, flagged, name_rows
 from .argument import Real
 from .dense import Correlated, Overlapping
 from .factor import Factor
@@ -53,7 +53,7 @@ class Product:
 
     def where(self, flags: Tensor) -> list[Row]:
         """The rows that `[rows]` flags mark, as the user counts them."""
-        return positions(flags.nonzero()[:, 0].tolist(), self.batch_shape)
+        return flagged(flags, self.batch_shape)
 
     def _refuse_invalid(self) -> None:
         masks = self.present.split(self.sizes, 1)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..common.graphs import leader
 from .dependence import Dependence, find_dependence
 
 __all__ = ["Clusters", "Part", "Pieces", "System"]
@@ -98,12 +99,12 @@ class System:
         correlated = {leaders[block[0]] for block in blocks}
 
         free, sums, alike = [], [], defaultdict(list)
-        for leader in members | equations:
-            coordinates, numbers = members[leader], equations[leader]
-            if leader in correlated or len(numbers) > 1 or not coordinates:
+        for head in members | equations:
+            coordinates, numbers = members[head], equations[head]
+            if head in correlated or len(numbers) > 1 or not coordinates:
                 matrix = self._matrix(numbers, coordinates)
                 found = find_dependence(matrix)
-                kind = matrix.shape, len(found.relations), found.epsilon, leader in correlated
+                kind = matrix.shape, len(found.relations), found.epsilon, head in correlated
                 alike[kind].append((coordinates, numbers, matrix, found))
             elif numbers:
                 sums += numbers
@@ -147,18 +148,12 @@ class Part(NamedTuple):
 
 def _leaders(size: int, links: Iterable[Iterable[int]]) -> list[int]:
     """For each coordinate, one that stands for all that a chain of links joins it to."""
-    parents = list(range(size))
-
-    def find(j: int) -> int:
-        while parents[j] != j:
-            parents[j] = j = parents[parents[j]]
-        return j
-
+    leaders: dict[int, int] = {}
     for link in links:
-        roots = [find(j) for j in link]
+        roots = [leader(leaders, j) for j in link]
         for root in roots:
-            parents[root] = roots[0]
-    return [find(j) for j in range(size)]
+            leaders[root] = roots[0]
+    return [leader(leaders, j) if j in leaders else j for j in range(size)]
 
 
 def _stack(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from flint import fmpq
 
+from ..common.graphs import connected
 from ..errors import UnsupportedError
 from ..formula import Formula, Node, Op, descendants
 from ..regions.logic import (
@@ -17,7 +18,6 @@ from ..regions.logic import (
     Switch,
     all_of,
     atoms,
-    connected,
     is_curved,
     negate,
     parts_of,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..budget import Budget
-from ..errors import name_rows, positions
+from ..errors import flagged, name_rows
 from ..plan import Array
 from .reading import check_reading, count_inputs
 
@@ -117,7 +117,7 @@ def check_feature(feature: Any, inputs: int) -> None:
 
 def refuse_non_finite(name: str, rows: Array, batch_shape: Any) -> None:
     if not (finite := np.isfinite(rows)).all():
-        wrong = positions(np.flatnonzero(~finite.all(1)), batch_shape)
+        wrong = flagged(~finite, batch_shape)
         kind = "NaN" if np.isnan(rows).any() else "an infinite value"
         raise ValueError(f"{name} has {kind} in {name_rows(wrong)}. Fill in or drop such rows.")
 

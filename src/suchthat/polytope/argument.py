@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Uniform
 
-from ..common.values import base_of
+from ..common.values import base_of, require_batch
 from ..common.variables import Variables, variables
 from .density import Mixture
 
@@ -45,11 +45,7 @@ class Boxed:
     @staticmethod
     def of(name: str, distribution: Distribution, batch_dims: int) -> "Boxed":
         base = base_of(distribution)
-        if len(base.batch_shape) < batch_dims:
-            raise ValueError(
-                f"Argument {name!r} has batch shape {tuple(base.batch_shape)}, but needs "
-                f"{batch_dims} or more axes there. For one example, use unsqueeze(0)."
-            )
+        require_batch(name, base.batch_shape, batch_dims)
         if isinstance(base, OnBox):
             return base.boxed(batch_dims)
         if not base.low.is_floating_point():

@@ -12,7 +12,16 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
 from ..common.ragged import Group
-from ..common.values import Solutions, Values, leading_shape, non_negative, pack, safe_sqrt, unpack
+from ..common.values import (
+    Solutions,
+    Values,
+    describe,
+    leading_shape,
+    non_negative,
+    pack,
+    safe_sqrt,
+    unpack,
+)
 from ..discrete.argument import Discrete
 from ..errors import TooComplexError, UnsupportedError, name_rows, positions, refuse_impossible
 from ..transforms import eager_queries
@@ -142,8 +151,7 @@ class ConditionedRegion(OnBox):
         super().__init__(batch_shape, torch.Size(() if others else first), validate_args=False)
 
     def __repr__(self) -> str:
-        events = ", ".join(f"{name}: {shape}" for name, shape in self._events.items())
-        return f"ConditionedRegion(batch_shape: {tuple(self.batch_shape)}, {events})"
+        return describe("ConditionedRegion", self.batch_shape, self._events)
 
     @property
     def support(self) -> constraints.Constraint:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..budget import Meter
+from ..common.values import new_seed
 from ..errors import TooComplexError
 from ..plan import Array
 from .factors import beside
@@ -26,7 +27,7 @@ Proposal = tuple[Array, Values]  # points, and the discrete values that go with 
 @torch.no_grad()
 def sample(posterior: Posterior, count: int) -> tuple[Tensor, Values]:
     """`[count, rows, ...]` points, and all arguments' values."""
-    generator = np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+    generator = np.random.default_rng(new_seed())
     rows = np.tile(np.arange(posterior.rows), count)
     found = _settle(
         posterior, rows, lambda own, _: _propose(posterior, rows[own], generator), _ROUNDS

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from ..budget import Budget
+from ..common.graphs import connected
 from ..plan import Array, Plan
-from ..regions.logic import Logic, all_of, connected, parts_of, transform, variables
+from ..regions.logic import Logic, all_of, parts_of, transform, variables
 from ..regions.lowering import parameter
 from ..regions.membership import TRUE
 from ..regions.polynomials import affine

@@ -4,10 +4,10 @@ Variables from zero up are coordinates. Negative ones are parameters, which each
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from flint import fmpq
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from .outlines import Outline
 
 Terms = tuple[tuple[Monomial, int], ...]
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -185,24 +184,3 @@ def assign(logic: Logic, node: Node, value: Value) -> Logic:
     return substitute(
         logic, lambda a: a.value == value if isinstance(a, Switch) and a.node is node else a
     )
-
-
-def connected(
-    items: Sequence[Item], keys: Callable[[Item], Iterable[Hashable]]
-) -> list[list[Item]]:
-    """The items in groups that share no key, each in the items' order."""
-    leaders = list(range(len(items)))
-
-    def leader(i: int) -> int:
-        while leaders[i] != i:
-            leaders[i] = i = leaders[leaders[i]]
-        return i
-
-    owners: dict[Hashable, int] = {}
-    for i, item in enumerate(items):
-        for key in keys(item):
-            leaders[leader(i)] = leader(owners.setdefault(key, i))
-    groups: dict[int, list[Item]] = {}
-    for i, item in enumerate(items):
-        groups.setdefault(leader(i), []).append(item)
-    return list(groups.values())

@@ -11,7 +11,7 @@ from torch.distributions import Distribution, constraints
 from torch.nn.functional import one_hot
 
 from ..common.ragged import spread
-from ..common.values import Solutions, Values, pack, unpack
+from ..common.values import Solutions, Values, describe, pack, unpack
 from ..errors import TooComplexError, UnsatisfiableError, name_rows, positions
 from ..transforms import eager_queries, final
 from .estimation import Estimation
@@ -68,8 +68,8 @@ class Sampled(Distribution):
         self._reject(unseen.nonzero()[:, 0], self._blank(1))
 
     def __repr__(self) -> str:
-        events = (f"{name}: {tuple(self._query.event_shape(name))}" for name in self._query.random)
-        return f"Sampled(batch_shape: {tuple(self.batch_shape)}, {', '.join(events)})"
+        events = {name: self._query.event_shape(name) for name in self._query.random}
+        return describe("Sampled", self.batch_shape, events)
 
     @property
     def support(self) -> constraints.Constraint:

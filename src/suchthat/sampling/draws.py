@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributions import Independent, MixtureSameFamily, MultivariateNormal
 
 from ..batches.general import LISTED, rearranged
+from ..common.values import new_seed
 from ..discrete.argument import Discrete
 from ..errors import UnsupportedError
 from . import kernels
@@ -84,7 +85,7 @@ def _bits(argument: Discrete, probs: Tensor, count: int) -> tuple[Tensor, Tally]
 
 def _classes(argument: Discrete, probs: Tensor, count: int) -> tuple[Tensor, Tally]:
     sums, indices = probs.cumsum(1), np.empty((count, len(probs)), np.int64)
-    seed = int(torch.randint(2**62, (), device="cpu"))
+    seed = new_seed()
     kernels.draw_classes((sums / sums[:, -1:]).numpy(), seed, indices)
 
     def tally(weights: Tensor) -> Tensor:

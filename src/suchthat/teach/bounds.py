@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import spsolve
 from torch import Tensor
 
-from ..errors import UnsatisfiableError, name_rows, positions
+from ..errors import UnsatisfiableError, flagged, name_rows
 from ..plan import Array
 from .columns import blocks, log_probs, lowered
 from .equation import Equation
@@ -226,7 +226,7 @@ class Dual:
         short = unsolved & (self._value(multipliers, most) < -margin)
         if short.any():
             blamed = (short[self.parts] & (multipliers != 0))[self.owners]
-            rows = positions(np.flatnonzero(blamed.any(0)), self.equation.student.batch_shape)
+            rows = flagged(blamed.T, self.equation.student.batch_shape)
             numbers = ", ".join(f"#{i + 1}" for i in np.flatnonzero(blamed.any(1)))
             raise UnsatisfiableError(
                 f"The bounds cannot be met in {name_rows(rows)}, by any distribution over the "

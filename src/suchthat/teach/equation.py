@@ -16,7 +16,7 @@ from ..common.values import base_of
 from ..common.variables import variables
 from ..constraints import Constraint
 from ..discrete.argument import Discrete, declared_batch_dims
-from ..errors import UnsatisfiableError, name_rows, positions
+from ..errors import UnsatisfiableError, flagged, name_rows
 from ..plan import Plan
 from .columns import certain, log_probs, lowered
 from .experience import Bound, Experience, Labels, Rewards, Rule
@@ -140,7 +140,7 @@ class Student:
     def refuse(self, bad: Tensor, message: str, impossible: bool = False) -> None:
         """Raise if any entry is bad. The message has a place for their rows."""
         if bad.any():
-            rows = positions(bad.reshape(self.rows, -1).any(1).nonzero()[:, 0], self.batch_shape)
+            rows = flagged(bad.reshape(self.rows, -1), self.batch_shape)
             message = message.format(name_rows(rows))
             raise UnsatisfiableError(message, rows) if impossible else ValueError(message)
 

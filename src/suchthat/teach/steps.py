@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from ..batches.general import LISTED
+from ..common.reductions import Reduction, check_reduction
 from ..common.values import base_of
-from ..semantic_loss import Reduction, check_reduction
 from ..transforms import differentiable_once, eager
 from .distribution import Teacher
 from .equation import Equation, Student, as_rule

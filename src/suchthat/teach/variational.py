@@ -5,9 +5,8 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.distributions import Distribution, Independent, kl_divergence
 
+from ..common.reductions import Reduction, reduced
 from ..common.values import base_of
-from ..losses import _reduce
-from ..semantic_loss import Reduction
 from .experience import check_weights
 
 __all__ = ["variational_objective"]
@@ -74,7 +73,7 @@ def variational_objective(
         log_q, costs = q.log_prob(values), sampled.detach()
         baseline = (costs.sum(0) - costs) / max(draws - 1, 1)
         sampled = sampled + (log_q - log_q.detach()) * (costs - baseline)
-    return _reduce(exact + sampled.mean(0), reduction)
+    return reduced(exact + sampled.mean(0), reduction)
 
 
 def _by_row(distribution: Distribution, batch_dims: int) -> Distribution:

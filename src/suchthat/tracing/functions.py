@@ -15,7 +15,7 @@ from .merging import attempt
 from .operations import operate
 from .run import Dead, Run
 from .tensors import lift
-from .trace import _random_tensor
+from .trace import random_tensor
 from .values import Traced
 
 
@@ -27,7 +27,7 @@ def trace_values(
     run.real, run.formula.degree = True, arguments[0].degree
 
     def value(function: Callable[..., Any]) -> Traced:
-        stand_ins = [_random_tensor(run, variables, 0) for variables in arguments]
+        stand_ins = [random_tensor(run, variables, 0) for variables in arguments]
         result = attempt(run, lambda: call(run, function, stand_ins, {}))
         return attempt(run, lambda: _as_tensor(run, settle(run, result)))
 

@@ -54,7 +54,7 @@ def trace(
     run.formula.degree = max(variables.degree for variables in random.values())
     stand_ins, first = {}, 0
     for name, variables in random.items():
-        stand_ins[name] = _random_tensor(run, variables, first)
+        stand_ins[name] = random_tensor(run, variables, first)
         first += variables.count
     for name, batch in observed.items():
         stand_ins[name] = Traced.observing(run, run.observations.argument(name, batch))
@@ -70,7 +70,7 @@ def trace(
     return Trace(run.formula, root, run.faults, run.observations)
 
 
-def _random_tensor(run: Run, variables: Variables, first: int) -> Traced:
+def random_tensor(run: Run, variables: Variables, first: int) -> Traced:
     formula, size = run.formula, variables.size
     if variables.real:
         nodes = [formula.real(first + index) for index in range(variables.count)]

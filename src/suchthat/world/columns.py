@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..common.extras import require
-from ..errors import name_rows
+from ..errors import listed, name_rows
 from ..plan import Array
 from ..transforms import final
 
@@ -310,8 +310,3 @@ def locate(wanted: Hashable | Collection[Hashable], names: list[Name]) -> list[i
     if unknown := [key for key in keys if key not in places or isinstance(key, bool)]:
         raise ValueError(f"There is no column {listed(unknown)}. The columns are {listed(names)}.")
     return [places[key] for key in keys]
-
-
-def listed(names: Sequence[Any], most: int = 8) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest

@@ -12,8 +12,8 @@ from torch.distributions import Distribution, constraints
 
 from ..budget import Budget
 from ..calls.dependent import Dependent
-from ..common.values import Solutions
-from ..errors import UnsatisfiableError, name_rows, positions, refuse_impossible
+from ..common.values import Solutions, new_seed
+from ..errors import UnsatisfiableError, flagged, name_rows, refuse_impossible
 from ..plan import Array, Plan
 from ..transforms import eager_queries
 from . import constraining
@@ -83,7 +83,7 @@ class Conditional(Dependent):
     def _refuse_impossible(self) -> None:
         if (impossible := self._log_evidence == -np.inf).any():
             self._all.check(self._rows.values)
-            rows = positions(np.flatnonzero(impossible), self._rows.shape)
+            rows = flagged(impossible.ravel(), self._rows.shape)
             raise UnsatisfiableError(
                 f"The world gives probability zero to the values of {name_rows(rows)}, so nothing "
                 "follows from them. Leave such rows out: log_prob() is -inf for them.",
@@ -210,6 +210,4 @@ class _Constrained:
 
 def generator(seed: int | None = None) -> np.random.Generator:
     """A generator that follows `torch.manual_seed`, unless it has a seed of its own."""
-    return np.random.default_rng(
-        int(torch.randint(2**62, (), device="cpu")) if seed is None else seed
-    )
+    return np.random.default_rng(new_seed() if seed is None else seed)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...errors import UnsupportedError, listed
 from ...plan import Array
-from ..columns import Columns, listed
+from ..columns import Columns
 from .form import Function
 
 _SCALERS = {"StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "SimpleImputer"}
