@@ -134,11 +134,12 @@ class TestAgainstTheTextbook:
 @pytest.mark.parametrize("name", ["disjoint", "overlapping"])
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # from PyTorch's own forward mode
 def test_samples_and_losses_have_two_right_derivatives(name):
-    matrix, target = MATRICES[name], randn(1, 6)
+    matrix, target = double(MATRICES[name]), randn(1, 6)
+    rule = constraint(lambda z, a, k: a @ z == k, shared="a")
 
     def queries(loc, raw, targets):
         torch.manual_seed(1)
-        q = condition(Normal(loc, raw.exp()), matrix, targets)
+        q = rule.condition(Normal(loc, raw.exp()), matrix, targets)
         return q.rsample() + q.stddev + q.expected_l1(target) + q.expected_l2(target)
 
     leaves = [randn(1, n).requires_grad_() for n in (6, 6, 3)]
