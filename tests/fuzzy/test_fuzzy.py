@@ -257,3 +257,25 @@ def test_refusals():
         constraint(lambda y: y).log_prob(p, solver="product")
     with pytest.raises(IndexError):
         constraint(lambda y: y[y[0] + 1]).log_prob(bits(2), solver="product")
+
+
+def test_a_t_norm_never_loses_a_gradient_or_a_connective():
+    class Powered(TNorm):
+        def __init__(self, power):
+            self.power = power
+
+        def conjunction(self, truths):
+            return truths.prod(0) ** self.power
+
+    def truth(power):
+        both = constraint(lambda y: y[0] and y[1])
+        return both.log_prob(Bernoulli(torch.full((1, 2), 0.5)), solver=Powered(power)).sum().exp()
+
+    power = torch.tensor(2.0, requires_grad=True)
+    for call in (truth, torch.func.grad(truth)):
+        with pytest.raises(NotImplementedError, match="get no gradient"):
+            call(power)
+    with torch.no_grad():
+        assert_close(truth(power), torch.tensor(1 / 16))
+    with pytest.raises(TypeError, match="Subclass TNorm"):
+        type("Ignored", (Product,), {"conjunction": Powered.conjunction})

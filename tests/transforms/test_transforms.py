@@ -184,6 +184,30 @@ def test_sampled_moments_refuse_a_gradient():
             statistic.sum().backward()
 
 
+def test_the_queries_of_a_sampled_distribution_share_one_estimate():
+    def queries(logits):
+        q = adds_up.condition(Bernoulli(logits=logits), TWO, solver="sample")
+        y = q.sample((3,))
+        return q.log_prob(y).sum(), (y, q.log_prob(y), q.estimate.log_prob, torch.rand(1))
+
+    logits = randn(1, 4).requires_grad_()
+    torch.manual_seed(1)
+    total, results = queries(logits)
+    torch.manual_seed(1)
+    found = func.grad(queries, has_aux=True)(logits.detach())
+    torch.testing.assert_close(found, (*torch.autograd.grad(total, logits), results))
+
+
+@pytest.mark.parametrize("randomness", ["same", "different"])
+def test_mapped_estimates_follow_the_randomness(mappable, randomness):
+    def twice(logits):
+        q = adds_up.condition(Bernoulli(logits=logits), TWO, solver="sample")
+        return q.estimate.log_prob, q.estimate.log_prob
+
+    first, second = func.vmap(twice, randomness=randomness)(torch.zeros(4, 1, 4))
+    assert first.equal(second) and (len(first.unique()) == 1) == (randomness == "same")
+
+
 def test_a_multiplier_cannot_adapt_under_a_transform():
     limit = Multiplier(at_most=1.0)
     with pytest.raises(NotImplementedError, match="training mode"):

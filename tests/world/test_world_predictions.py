@@ -1,6 +1,7 @@
 """Expected predictions and explanations, against each library's own predictions."""
 
 import itertools
+from functools import partial
 
 import lightgbm as lgb
 import numpy as np
@@ -281,3 +282,17 @@ def test_an_explanation_needs_one_decision():
         sufficient_explanation(model, w, X[:2])
     with pytest.raises(ValueError, match="Column 2 is missing"):
         sufficient_explanation(model, w, [0, 0, NAN, 0, 0])
+
+
+def test_a_booster_gives_probabilities_only_if_its_objective_does():
+    law = world.learn(X, hidden=False)
+    ask = partial(world.expected_prediction, output="probability", method="sample")
+    for model in (
+        xgb.XGBClassifier(**XGB, objective="multi:softmax").fit(X, THREE).get_booster(),
+        xgb.XGBClassifier(**XGB, objective="binary:logitraw").fit(X, TWO).get_booster(),
+        lgb.LGBMRegressor(**LGB).fit(X, REAL).booster_,
+    ):
+        with pytest.raises(ValueError, match="gives no probabilities"):
+            ask(model, law, X[:2])
+    model = lgb.LGBMClassifier(**LGB).fit(X, THREE).booster_
+    assert_allclose(ask(model, law, X[:2]).mean, model.predict(X[:2]))

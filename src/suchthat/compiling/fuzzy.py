@@ -44,4 +44,5 @@ class _Guessing(FuzzyPlan):
 
 def under(norm: TNorm, found: list[Found]) -> list[Found]:
     """The same, with plans that use a t-norm."""
+    norm.refuse_parameters()
     return [one._replace(bound=replace(one.bound, norm=norm)) for one in found]

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 SMALL = 2**18
 _STACK_FOR_A_LEVEL = 1024
+_STARTING = threading.Lock()  # the size of a new stack is one setting for the whole process
 
 
 def manager(capacity: int) -> BDDManager:
@@ -55,11 +56,12 @@ def run_deep(work: Callable[[], T], levels: int, meter: Meter) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    usual = threading.stack_size(2**20 * (8 + levels * _STACK_FOR_A_LEVEL // 2**20))
-    try:
-        threading.Thread(target=run, name="suchthat-compile", daemon=True).start()
-    finally:
-        threading.stack_size(usual)
+    with _STARTING:
+        usual = threading.stack_size(2**20 * (8 + levels * _STACK_FOR_A_LEVEL // 2**20))
+        try:
+            threading.Thread(target=run, name="suchthat-compile", daemon=True).start()
+        finally:
+            threading.stack_size(usual)
     try:
         while not wait([future], timeout=0.1).done:
             meter.check()

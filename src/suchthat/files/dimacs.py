@@ -9,13 +9,14 @@ from pathlib import Path
 
 from ..budget import Meter
 from ..circuit import Circuit, CircuitBuilder
+from ..formula.smtlib import MAX_DIGITS
 from ..search import search
 from .lines import Line, read_lines
 
 __all__ = ["Cnf", "read_cnf"]
 
 _HEADER = "the header 'p cnf <variables> <clauses>'"
-_NUMBER = re.compile(r"[-+]?(\d+/0*[1-9]\d*|(\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?)")
+_NUMBER = re.compile(r"[-+]?(\d+/0*[1-9]\d*|(\d+(\.\d*)?|\.\d+)(e[-+]?\d{1,4})?)")
 
 
 @dataclass
@@ -49,6 +50,8 @@ class Cnf:
         given: dict[int, tuple[Fraction, Line]] = {}
         for line in self.weights:
             words = line.words[1 if line.kind == "w" else 3 :]
+            if max(map(len, words), default=0) > MAX_DIGITS:
+                raise line.error(f"a weight may have at most {MAX_DIGITS:,} digits")
             whole = words and re.fullmatch(r"[-+]?\d{1,18}", words[0])
             if (
                 len(words) < 2

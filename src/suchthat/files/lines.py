@@ -46,7 +46,7 @@ class Line(NamedTuple):
 
     def variable(self, number: int, most: int = MAX_VARIABLES) -> int:
         if not 1 <= number <= most:
-            raise self.error(f"variables run from 1 to at most {most:,}, not {number}")
+            raise self.error(f"variables run from 1 to at most {most:,}, not {number!s:.20}")
         return number - 1
 
     def size(self, variables: int) -> int:

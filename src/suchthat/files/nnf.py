@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, combinations
-from operator import and_, or_
+from operator import and_, attrgetter, or_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ __all__ = ["Overlapping", "read_nnf"]
 
 _HEADER = "nnf <nodes> <edges> <variables>"
 _WIDEST_OR = 4096  # whose inputs are compared in pairs
+_WIDEST_JOIN = 64
 
 
 class Gate(NamedTuple):
@@ -32,12 +33,18 @@ class Gate(NamedTuple):
 
 
 class _Value(NamedTuple):
-    """A smooth node, with sets of variables as the bits of integers."""
+    """A smooth node, with sets of variables as the bits of integers, counted from `first`."""
 
     node: int
+    first: int = MAX_VARIABLES
     scope: int = 0
     true: int = 0  # in every solution
     false: int = 0
+
+    def counted_from(self, first: int) -> "_Value":
+        node, own, scope, true, false = self
+        shift = own - first
+        return _Value(node, first, scope << shift, true << shift, false << shift) if shift else self
 
 
 @dataclass
@@ -159,10 +166,8 @@ class _Translator:
         for index, gate in enumerate(gates):
             inputs = [values[other] for other in gate.inputs]
             if gate.kind == "l":
-                bit, on = 1 << abs(gate.literal) - 1, gate.literal > 0
-                values[index] = _Value(
-                    2 * abs(gate.literal) - 2 + on, bit, bit * on, bit * (not on)
-                )
+                variable, on = abs(gate.literal) - 1, int(gate.literal > 0)
+                values[index] = _Value(2 * variable + on, variable, 1, on, 1 - on)
             else:
                 values[index] = (
                     self._and(gate.line, inputs) if gate.kind == "a" else self._or(inputs)
@@ -171,36 +176,53 @@ class _Translator:
                 uses[other] -= 1
                 if not uses[other]:
                     del values[other]
-        root, builder = values[len(gates) - 1], self._builder
+        root, builder = values[len(gates) - 1].counted_from(0), self._builder
         rest = self._free((1 << len(builder.sizes)) - 1 ^ root.scope)
         return builder.finish(builder.product([root.node, rest])) if self._deterministic else None
 
     def _and(self, line: Line, inputs: list[_Value]) -> _Value:
-        scope = true = false = 0
+        node = self._builder.product([value.node for value in inputs])
+        return _Value(node, *self._joined(line, sorted(inputs, key=attrgetter("first"))))
+
+    def _joined(self, line: Line, inputs: list[_Value]) -> tuple[int, int, int, int]:
+        """The sets of a conjunction. Joining many by halves keeps the integers short."""
+        if len(inputs) > _WIDEST_JOIN:
+            halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+            inputs = [_Value(0, *self._joined(line, half)) for half in halves]
+        first, scope, true, false = inputs[0].first if inputs else MAX_VARIABLES, 0, 0, 0
         for value in inputs:
-            if shared := scope & value.scope:
+            shift = value.first - first
+            if shared := scope & (own := value.scope << shift):
                 raise line.error(
                     f"the circuit is not decomposable: two inputs of this 'and' have variable "
-                    f"{shared.bit_length()}. Read the clauses that it was made from instead"
+                    f"{first + shared.bit_length()}. Read the clauses that it was made from instead"
                 )
-            scope, true, false = scope | value.scope, true | value.true, false | value.false
-        return _Value(self._builder.product([value.node for value in inputs]), scope, true, false)
+            scope, true, false = (
+                scope | own,
+                true | value.true << shift,
+                false | value.false << shift,
+            )
+        return first, scope, true, false
 
     def _or(self, inputs: list[_Value]) -> _Value:
+        first = min((value.first for value in inputs), default=MAX_VARIABLES)
+        inputs = [value.counted_from(first) for value in inputs]
         live = [value for value in inputs if value.node != self._builder.zero]
         scope = reduce(or_, (value.scope for value in inputs), 0)
         if not live:
-            return _Value(self._builder.zero, scope)
+            return _Value(self._builder.zero, first, scope)
         self._deterministic = (
             self._deterministic
             and len(live) <= _WIDEST_OR
             and all(a.true & b.false or a.false & b.true for a, b in combinations(live, 2))
         )
-        node = self._builder.sum((value.node, self._free(scope ^ value.scope)) for value in live)
-        true, false = (
-            reduce(and_, column) for column in zip(*(value[2:] for value in live), strict=True)
+        node = self._builder.sum(
+            (value.node, self._free(scope ^ value.scope, first)) for value in live
         )
-        return _Value(node, scope, true, false)
+        true, false = (
+            reduce(and_, column) for column in zip(*(value[3:] for value in live), strict=True)
+        )
+        return _Value(node, first, scope, true, false)
 
     def _free(self, variables: int, first: int = 0) -> int:
         """The node that frees some variables, counted from `first`. Like sets share halves."""

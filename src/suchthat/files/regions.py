@@ -13,12 +13,13 @@ from ..common.extras import require
 from ..common.variables import Variables
 from ..constraints import Constraint
 from ..formula.smtlib import read_text
-from ..regions.outlines import Polygons
+from ..regions.outlines import Polygons, check_vertices
 from ..rules.geometry import inside
 from .scripts import Assertions
 
 __all__ = ["READERS"]
 
+_FARTHEST = 1e100  # GEOS multiplies three coordinates where edges cross
 _GEOMETRY = re.compile(r'"type"\s*:\s*"(?:multi)?(?:polygon|point|linestring)"', re.IGNORECASE)
 
 
@@ -41,18 +42,21 @@ class _Map:
 def _read_geojson(path: Path) -> Constraint:
     shapely, text = require("shapely", "geometry"), read_text(path)
     try:
-        shapes = [*_geometries(json.loads(text))]
+        shapes = [*_geometries(json.loads(text, parse_int=float))]
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}, line {error.lineno}: this is not JSON. {error.msg}.") from None
     except (TypeError, RecursionError):
         raise ValueError(
             f"{path}, line 1: expected a GeoJSON geometry, feature or collection."
         ) from None
-    polygons = []
+    polygons, vertices = [], 0
     for number, (kind, coordinates) in enumerate(shapes):
         try:
             if kind in ("polygon", "multipolygon"):
                 parts = [coordinates] if kind == "polygon" else coordinates
+                check_vertices(
+                    vertices := vertices + sum(len(x) for rings in parts for x in rings or ())
+                )
                 polygons += [
                     Polygons(_polygon(shapely, rings)).geometry for rings in parts if rings
                 ]
@@ -64,13 +68,18 @@ def _read_geojson(path: Path) -> Constraint:
         raise ValueError(
             f"{path} has no polygon, so its region is empty. Points and lines have no area."
         )
-    return Constraint(_Map(Polygons(shapely.union_all(polygons)).geometry, path.stem))
+    try:
+        return Constraint(_Map(Polygons(shapely.union_all(polygons)).geometry, path.stem))
+    except (ValueError, shapely.errors.ShapelyError) as error:
+        raise ValueError(f"{path}: the union of its polygons cannot be used. {error}") from None
 
 
 def _polygon(shapely: Any, rings: Any) -> Any:
     shell, *holes = (np.array([position[:2] for position in ring], float) for ring in rings)
-    if not all(ring.shape[1:] == (2,) and np.isfinite(ring).all() for ring in (shell, *holes)):
-        raise ValueError("Each position needs two finite numbers.")
+    if not all(
+        ring.shape[1:] == (2,) and (abs(ring) < _FARTHEST).all() for ring in (shell, *holes)
+    ):
+        raise ValueError(f"Each position needs two finite numbers, of size under {_FARTHEST:g}.")
     return shapely.Polygon(shell, holes)
 
 

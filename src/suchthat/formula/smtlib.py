@@ -15,8 +15,10 @@ __all__ = ["Script", "read_text"]
 
 MAX_BYTES = 20_000_000
 MAX_POWER = 1000
-_TOKEN = re.compile(r'\s+|;.*|(\|[^|]*\||"(?:[^"]|"")*"|[^\s();|"]+|.)')
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
+MAX_DIGITS = 4000  # of a number in a file. Python converts no more than 4,300.
+_DEEPEST = 1_000_000
+_TOKEN = re.compile(r'\s+|;.*|(\|[^|]*\||(?:"[^"]*")+|[^\s();|"]+|.)')
+_NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)(e[-+]?\d{1,3})?", re.IGNORECASE)
 _ORDERS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _IGNORED = ("set-", "get-", "check-sat", "exit", "echo")
 
@@ -75,6 +77,8 @@ class Script:
             if token == "(":
                 stack.append(_Expression(line, None, []))
                 stack[-2].items.append(stack[-1])
+                if len(stack) > _DEEPEST:
+                    self.fail(stack[-1], f"brackets may nest at most {_DEEPEST:,} deep")
             elif token == ")" and len(stack) > 1:
                 stack.pop()
             elif token in (")", "|", '"'):
@@ -109,13 +113,13 @@ class Script:
 
     def _fresh(self, name: _Expression) -> str:
         if name.word is None or name.word in self._names:
-            self.fail(name, f"expected a new name, but found {name.word or '('!r}")
+            self.fail(name, f"expected a new name, but found {name.word or '('!r:.40}")
         self._names.add(name.word)
         return name.word
 
     def _is_boolean(self, sort: _Expression) -> bool:
         if (word := (sort.word or "(").lower()) not in ("real", "bool"):
-            self.fail(sort, f"a sort must be Real or Bool, not {sort.word or '('!r}")
+            self.fail(sort, f"a sort must be Real or Bool, not {sort.word or '('!r:.40}")
         return word == "bool"
 
     def bindings(self, pairs: _Expression) -> list[tuple[str, _Expression]]:
@@ -180,7 +184,9 @@ class _Builder:
             return known
         if name in self._script.definitions:
             return self._call(term, name, args)
-        if not args and _NUMBER.fullmatch(name) and len(name) < 4000:
+        if not args and _NUMBER.fullmatch(name):
+            if len(name) > MAX_DIGITS:
+                self._fail(term, f"a number may have at most {MAX_DIGITS:,} digits")
             return _Term(self._formula.constant(Fraction(name)), False)
         return self._apply(term, name, args)
 

@@ -5,15 +5,23 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..transforms import refuse_captured
+
 __all__ = ["Godel", "Lukasiewicz", "Product", "Sloped", "TNorm"]
 
 Sloped = tuple[Tensor, Tensor | None]  # a result, and its slope in each input unless all are one
 
 _KNEE = 0.05  # the truth below which the Łukasiewicz loss is a straight line
+_FIXED = (
+    "A t-norm's own parameters get no gradient, but one of them requires it. Detach it, or to "
+    "learn it, write a solver with log_prob(query)."
+)
 
 
 class TNorm:
     """A fuzzy logic, for `solver=`. Subclass it and define `conjunction` to make your own.
+
+    Gradients reach the distributions alone, so a parameter that requires one is refused.
 
     Example:
         >>> from suchthat import constraint
@@ -24,6 +32,13 @@ class TNorm:
         >>> constraint(lambda y: y[0] and y[1]).log_prob(p, solver=Hamacher()).exp()
         tensor([0.3333])
     """
+
+    def __init_subclass__(cls) -> None:
+        if {"conjunction", "disjunction"} & {*vars(cls)} and cls.log_and is not TNorm.log_and:
+            raise TypeError(
+                f"{cls.__name__} extends a t-norm that works in logarithms, and would never call "
+                "its conjunction or disjunction. Subclass TNorm itself."
+            )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -49,6 +64,16 @@ class TNorm:
     def for_loss(self) -> "TNorm":
         """The logic whose log-truth is minus the loss."""
         return self
+
+    def refuse_parameters(self) -> None:
+        """Raise if autograd follows a tensor inside the connectives, since it would get nothing."""
+        if type(self).log_and is not TNorm.log_and:
+            return
+        halves = torch.full((2, 1), 0.5, dtype=torch.float64, device="cpu")
+        truth = self.conjunction(halves) + self.disjunction(halves)
+        refuse_captured(truth, _FIXED)
+        if truth.requires_grad:
+            raise NotImplementedError(_FIXED)
 
 
 def _differentiated(connective: Callable[[Tensor], Tensor], x: Tensor) -> Sloped:

@@ -1,5 +1,6 @@
 """Closed outlines in the plane, of straight edges or of rational curves."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -13,7 +14,7 @@ from ..plan import Array
 from .curves import Arc, Span, segment, stretches
 from .polynomials import ONE, ZERO, Rational, rational
 
-__all__ = ["Curved", "Outline", "Polygons"]
+__all__ = ["Curved", "Outline", "Polygons", "check_vertices"]
 
 Affine = Sequence[Sequence[Rational]]  # for x and for y: a factor of each, and a constant
 
@@ -21,6 +22,7 @@ IDENTITY = ((ONE, ZERO, ZERO), (ZERO, ONE, ZERO))
 MAX_VERTICES = 100_000
 MAX_DEGREE = 7
 _GAP = 1e-9  # between the ends of a closed curve, as a share of its size
+_INDEXING = threading.Lock()  # GEOS builds a prepared geometry's index on use, and not safely
 
 
 class Outline:
@@ -45,6 +47,14 @@ class Outline:
         raise NotImplementedError
 
 
+def check_vertices(count: int) -> None:
+    if count > MAX_VERTICES:
+        raise ValueError(
+            f"The geometry has {count:,} vertices, and the limit is {MAX_VERTICES:,}. Thin them "
+            "out with shapely.simplify()."
+        )
+
+
 class Polygons(Outline):
     """A shapely Polygon or MultiPolygon, with its edge."""
 
@@ -58,11 +68,7 @@ class Polygons(Outline):
                 f"A region must be a shapely Polygon or MultiPolygon, or a curve from bezier() or "
                 f"nurbs(), not a {kind}. Give a line or a point some area with buffer()."
             )
-        if (count := shapely.get_num_coordinates(geometry)) > MAX_VERTICES:
-            raise ValueError(
-                f"The geometry has {count:,} vertices, and the limit is {MAX_VERTICES:,}. Thin "
-                "them out with its simplify()."
-            )
+        check_vertices(shapely.get_num_coordinates(geometry))
         if not geometry.is_valid:
             raise ValueError(
                 f"The polygon is not valid: {shapely.is_valid_reason(geometry)}. Its edges must "
@@ -72,16 +78,19 @@ class Polygons(Outline):
         if kind == "GeometryCollection":  # as make_valid() returns, with stray lines
             geometry = shapely.union_all([part for part in geometry.geoms if part.area])
         self.geometry, self._shapely = geometry, shapely
-        shapely.prepare(geometry)
+        with _INDEXING:
+            shapely.prepare(geometry)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Polygons, (self.geometry,)
 
     def contains(self, x: Array, y: Array) -> Array:
-        return self._shapely.intersects_xy(self.geometry, x, y)
+        with _INDEXING:
+            return self._shapely.intersects_xy(self.geometry, x, y)
 
     def distance(self, points: Array) -> Array:
-        return self._shapely.distance(self.geometry, self._shapely.points(points))
+        with _INDEXING:
+            return self._shapely.distance(self.geometry, self._shapely.points(points))
 
     @cached_property
     def convex(self) -> bool:  # type: ignore[override]

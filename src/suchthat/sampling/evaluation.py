@@ -1,6 +1,7 @@
 """A formula on many plain values at once: whether it holds, and how far it is from holding."""
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import mul
@@ -24,6 +25,8 @@ Table = dict[Node, Any]
 
 
 def _number(value: Value) -> int | float:
+    if not -sys.float_info.max <= value <= sys.float_info.max:
+        raise UnsupportedError("One of its numbers is too large for a float. Scale it down.")
     return int(value) if value.denominator == 1 and -(2**63) <= value < 2**63 else float(value)
 
 

@@ -25,8 +25,9 @@ _BEYOND_DEGREE = {
     'solver="sample" takes any predicate.',
     2: "This non-linear operation is not supported on real random values. A region's edges must be "
     'linear, or quadratic in two coordinates. solver="sample" takes any predicate.',
-    3: "This non-linear operation cannot be integrated. A weight must be a piecewise polynomial, "
-    "and a region's edges must be linear, or quadratic in two coordinates.",
+    3: "This non-linear operation cannot be integrated. A weight must be a piecewise polynomial "
+    "of degree 1,000 at most, and a region's edges must be linear, or quadratic in two "
+    "coordinates.",
 }
 
 

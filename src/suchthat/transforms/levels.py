@@ -34,10 +34,10 @@ def is_transformed() -> bool:
     return _in_func() or (forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled())
 
 
-def refuse_captured(x: Tensor) -> None:
+def refuse_captured(x: Tensor, message: str = CAPTURED) -> None:
     """Raise for a transform's tensor that was not among a call's arguments."""
     if _functorch.maybe_get_level(x) > 0:
-        raise NotImplementedError(CAPTURED)
+        raise NotImplementedError(message)
 
 
 def untraced(function: F) -> F:

@@ -63,19 +63,33 @@ class Lifting:
                 [*moving, False],
                 [*followed, True],
             )
-        state = torch.get_rng_state() if run.random else None
+        seeds = _Seeds.now() if run.random else None
         outputs = Operation.apply(Tape(run, moving, followed, records), *tensors)
         if isinstance(run.result, _Outline):
-            if state is not None:  # so that the first query draws what an ordinary call would
-                torch.set_rng_state(state)
             copies = {id(x): x.clone() for x in run.tensors}  # in case they change in place
             args, kwargs = replaced((self.args, self.kwargs), copies)
-            return Deferred(replace(self, args=args, kwargs=kwargs, random=run.random), run.result)
+            return Deferred(replace(self, args=args, kwargs=kwargs), run.result, seeds)
         return replaced(run.result, dict(zip(map(id, _tensors(run.result)), outputs, strict=True)))
 
 
 def _tensors(value: Any) -> list[Tensor]:
     return [x for x in contents(value) if isinstance(x, Tensor)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Seeds:
+    """The states of PyTorch's generators."""
+
+    states: list[tuple[torch.Generator, Tensor]]
+
+    @classmethod
+    def now(cls) -> "_Seeds":
+        generators = torch.default_generator, *torch.cuda.default_generators
+        return cls([(generator, generator.get_state()) for generator in generators])
+
+    def restore(self) -> None:
+        for generator, state in self.states:
+            generator.set_state(state)
 
 
 class _Outline(NamedTuple):
@@ -92,6 +106,7 @@ class _Run:
 
     Attributes:
         result: The latest, which shows where the outputs belong.
+        replays: For the seeds of each `Deferred` that drew, how far making it again has got.
     """
 
     followed: list[bool]
@@ -101,7 +116,8 @@ class _Run:
         self.call, found = call, list(contents((call.args, call.kwargs)))
         self.tensors = [x for x in found if isinstance(x, Tensor)]
         self.laws = [x for x in found if isinstance(x, Distribution)]
-        self.random = call.random or any(isinstance(x, Deferred) and x.random for x in self.laws)
+        self.replays = {x.seeds: x.seeds for x in self.laws if isinstance(x, Deferred) and x.seeds}
+        self.random = call.random or bool(self.replays)
 
     def __call__(self, axes: Sequence[Axis], tensors: Tensors) -> Tensors:
         tensors = tensors[: len(self.tensors)]
@@ -114,10 +130,12 @@ class _Run:
         columns = [
             x.unbind() if own else [x] * size for x, own in zip(tensors, self.followed, strict=True)
         ]
-        devices, results = {x.device for x in tensors if x.is_cuda}, []
+        seeds, replays, results = _Seeds.now(), dict(self.replays), []
         for i in range(size):
-            with torch.random.fork_rng(devices, enabled=self.random and same and i < size - 1):
-                results.append(self(rest, [column[i] for column in columns]))
+            if self.random and same:
+                seeds.restore()
+                self.replays |= replays
+            results.append(self(rest, [column[i] for column in columns]))
         return [torch.stack(each) for each in zip(*results, strict=True)]
 
     def _rows(self) -> set[int]:
@@ -151,7 +169,7 @@ class _Run:
     def _once(self, tensors: Tensors, reshape: Callable[[Any], Any] = torch.Size) -> Tensors:
         def finish(law: Any) -> Distribution:
             if isinstance(law, Deferred):
-                return law._function(*law._args, **law._kwargs)
+                return self._remade(law)
             law._batch_shape = reshape(law.batch_shape)
             return law
 
@@ -169,6 +187,18 @@ class _Run:
             )
         self.result = result
         return _tensors(result)
+
+    def _remade(self, law: "Deferred") -> Distribution:
+        """From the draws that first made it, so that all of its queries share one estimate."""
+        if not law.seeds:
+            return law._function(*law._args, **law._kwargs)
+        outside = _Seeds.now()
+        self.replays[law.seeds].restore()
+        try:
+            return law._function(*law._args, **law._kwargs)
+        finally:
+            self.replays[law.seeds] = _Seeds.now()
+            outside.restore()
 
 
 def _with_rows(value: Any) -> list[Tensor]:
@@ -212,9 +242,9 @@ class Deferred(Distribution):
     sample, rsample, expand = map(_forwarded, ("sample", "rsample", "expand"))
     log_prob, entropy, cdf, icdf = map(_forwarded, ("log_prob", "entropy", "cdf", "icdf"))
 
-    def __init__(self, call: Lifting, outline: _Outline) -> None:
+    def __init__(self, call: Lifting, outline: _Outline, seeds: _Seeds | None) -> None:
         self._function, self._args, self._kwargs = call.function, call.args, call.kwargs
-        self.stacks, self.random = call.batch is not None, call.random
+        self.stacks, self.seeds = call.batch is not None, seeds
         self._kind, self.has_rsample = outline.kind, outline.has_rsample
         super().__init__(outline.batch_shape, outline.event_shape, validate_args=False)
 

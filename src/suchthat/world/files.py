@@ -145,26 +145,26 @@ def read_regression_circuit(path: str | os.PathLike[str]) -> RegressionCircuit:
     lines = [
         line._replace(words=" ".join(line.words).replace("(", " ").replace(")", " ").split())
         for line in read_lines(path)
-        if line.words[1:] != ["circuit"]
+        if line.words[1:] != ["circuit"] and "".join(line.words).strip("()")
     ]
     bias = lines.pop() if lines else Line(path, 1, [""])
     if bias.words[:1] != ["b"] or len(bias.words) < 2:
         raise bias.unexpected("a last line 'B bias'")
     offset = np.array(_numbers(bias, 1, len(bias.words)))
     nodes, outputs = _Nodes(path, lines, ("t", "f")), len(offset)
-    own: dict[str, list[float]] = {}  # a literal's score goes to each edge above it
+    own: dict[int, list[float]] = {}  # a literal's score goes to each edge above it
     scores, zeros = [], [0.0] * outputs
     for line in lines:
         if line.kind in ("t", "f") and len(line.words) == 4 + outputs:
             nodes.define(line, 2 * nodes.literal(line)[0] + (line.kind == "t"))
-            own[line.words[1]] = _numbers(line, 4, 4 + outputs)
+            own[int(line.words[1])] = _numbers(line, 4, 4 + outputs)
         elif line.kind == "d":
             starts = _elements(line, 2 + outputs)
             nodes.define(
                 line, [(nodes.child(line, i), nodes.child(line, i + 1), 1.0) for i in starts]
             )
             for at in starts:
-                below = (own.get(name, zeros) for name in line.words[at : at + 2])
+                below = (own.get(int(name), zeros) for name in line.words[at : at + 2])
                 scores.append(np.sum([_numbers(line, at + 2, at + 2 + outputs), *below], 0))
         else:
             raise line.unexpected(

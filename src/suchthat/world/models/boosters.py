@@ -42,6 +42,13 @@ def coded(features: Features, categories: dict[int, Sequence[Any]]) -> Features:
     return Features(features.columns, features.sources, of) if tables else features
 
 
+def objective(booster: Any) -> str:
+    """The name of a native booster's objective, in either library."""
+    if hasattr(booster, "save_config"):
+        return str(json.loads(booster.save_config())["learner"]["objective"]["name"])
+    return str(booster.dump_model(num_iteration=1).get("objective", "custom")).split()[0]
+
+
 def read_xgboost(model: Any, features: Features) -> Forest:
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     learner = json.loads(booster.save_raw("json"))["learner"]
@@ -174,7 +181,7 @@ def read_xgboost_dump(path: str | os.PathLike[str], base_margin: float = 0.0) ->
             trees = [_dumped_tree(tree, names) for tree in json.load(file)]
         if not trees:
             raise ValueError("it has no tree")
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(
             f"{path} is not a JSON dump of XGBoost's trees with numeric splits ({error!r:.100}). "
             "For a file from save_model, pass xgboost.Booster(model_file=path) as the model."

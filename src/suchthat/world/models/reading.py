@@ -21,6 +21,10 @@ from .regression import RegressionCircuit
 
 _CHECKED_ROWS = 64
 _PREDICTING = ("predict", "predict_proba", "predict_log_proba", "decision_function")
+_PROBABLE = (  # the objectives for which a booster predicts probabilities
+    *("binary:logistic", "reg:logistic", "multi:softprob"),
+    *("binary", "cross_entropy", "multiclass", "multiclassova"),
+)
 
 
 def read(model: Any, world: World, probability: bool) -> Model:
@@ -181,6 +185,8 @@ def _estimator(model: Any, world: World, probability: bool) -> Model:
 def _predictor(model: Any, library: str | None, probability: bool) -> tuple[Any, bool]:
     """What gives an estimator's outputs, and whether they are curved in a sum."""
     native = type(model).__name__ == "Booster"
+    if probability and native and (objective := boosters.objective(model)) not in _PROBABLE:
+        raise ValueError(f"The objective {objective} gives no probabilities. Leave out output=.")
     if probability and not native and not hasattr(model, "predict_proba"):
         raise ValueError(f"A {type(model).__name__} has no probabilities. Leave out output=.")
     if library == "xgboost" and native:
