@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test api bench test-gpu bench-gpu cuda
+.PHONY: demo test api package bench test-gpu bench-gpu cuda
 
 demo: .venv/ready
 	$(BIN)/python examples/digit_sums.py
@@ -14,6 +14,9 @@ test: .venv/ready
 
 api: .venv/ready
 	$(BIN)/python docs/build_api.py
+
+package: .venv/ready
+	$(BIN)/pytest checks
 
 bench: .venv/ready
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt

@@ -11,7 +11,8 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        package = module.partition(".")[0].replace("sklearn", "scikit-learn")
         raise ModuleNotFoundError(
-            f"This needs {module.partition('.')[0]}, which the '{extra}' extra installs. In a "
-            f'clone of suchthat, run: pip install ".[{extra}]"'
+            f"This needs {package}, which the '{extra}' extra installs. In a clone of suchthat, "
+            f'run: pip install ".[{extra}]"\nWithout one: pip install {package}'
         ) from error

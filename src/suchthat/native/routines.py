@@ -1,6 +1,7 @@
 """Decorators and small routines that every engine's kernels use."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ _LOG2_PARTS = (
 )
 
 jit = njit(nogil=True, error_model="numpy")
-kernel = njit(nogil=True, cache=True, error_model="numpy")  # an entry point, cached on disk
 # For a function that only kernels may call. Without wrappers for Python, it compiles sooner.
 internal = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -26,6 +26,14 @@ internal = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=T
 # Where a kernel allocates. On the CPU that is the heap, and any array of its float type stands for
 # it. A CUDA thread has no heap, and gets its share of one tensor: see `scalars.py`.
 Room = Any
+
+
+def kernel(function: Any) -> Any:
+    """An entry point, cached on disk unless neither the package nor the home can be written."""
+    dispatcher = jit(function)
+    with suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return dispatcher
 
 
 @jit

@@ -74,7 +74,8 @@ class Rule(ABC):
         if any(node.real for node in nodes):
             values.run.refuse("This rule is about discrete values, but got real random ones.")
         if all(node.constant for node in nodes):
-            return torch.tensor(self.holds(np.array([[float(node.data) for node in nodes]]))[0])
+            row = np.array([[float(node.data) for node in nodes]])
+            return torch.tensor(bool(self.holds(row)[0]))
         return direct(self, [Traced.of(values.run, nodes, values.shape, values.dtype)])
 
 
