@@ -65,8 +65,9 @@ def split(args):
 def assert_same(loaded, rule, args):
     random, rest = split(args)
     draws = [x.sample((40,)) for x in random]
-    assert torch.equal(loaded.check(*draws, *rest), rule.check(*draws, *rest, batch_dims=None))
-    torch.testing.assert_close(loaded.log_prob(*args), rule.log_prob(*args))
+    expected = rule.log_prob(*args)  # which shows it what a row is. The loaded one knows already.
+    assert torch.equal(loaded.check(*draws, *rest), rule.check(*draws, *rest))
+    torch.testing.assert_close(loaded.log_prob(*args), expected)
     ours, theirs = loaded.condition(*args), rule.condition(*args)
     samples = ours.sample((20,))
     assert rule.check(samples, *rest).all()
