@@ -24,7 +24,7 @@ pytestmark = [
     pytest.mark.usefixtures("mappable"),
     # PyTorch's own forward mode and compiler set these off.
     pytest.mark.filterwarnings(
-        "ignore:`torch.jit.script:DeprecationWarning", "ignore:The .grad attribute of a Tensor"
+        "ignore:`torch.jit.script", "ignore:The .grad attribute of a Tensor"
     ),
 ]
 

@@ -21,9 +21,7 @@ from suchthat.transforms import eager, lifting
 pytestmark = [
     pytest.mark.usefixtures("mappable"),
     # PyTorch's own forward mode and compiler set these off.
-    pytest.mark.filterwarnings(
-        "ignore:`torch.jit.:DeprecationWarning", "ignore:The .grad attribute of a Tensor"
-    ),
+    pytest.mark.filterwarnings("ignore:`torch.jit.", "ignore:The .grad attribute of a Tensor"),
 ]
 
 BITS = torch.cartesian_prod(*[torch.tensor([0.0, 1.0], dtype=torch.float64)] * 4)

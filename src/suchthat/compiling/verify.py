@@ -94,5 +94,7 @@ def _real_trials(
     conditioned = posterior(rows).condition()
     with torch.random.fork_rng(devices=[]):
         values[0] = conditioned.sample()
+    if dtype.itemsize < 4:  # so coarse that random values often lie where rounding decides
+        values = values[:1]
     claims = (conditioned.log_prob(values) > -math.inf).T.flatten().numpy()
-    return rows.repeat(2), values.transpose(0, 1).flatten(0, 1), claims
+    return rows.repeat(len(values)), values.transpose(0, 1).flatten(0, 1), claims
