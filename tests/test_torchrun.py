@@ -76,7 +76,7 @@ def gradients(name, wrap, shares):
             outputs = model(x[rows], *[torch.arange(1, ROWS + 1)[rows]] * (name in LOSSES))
             total = sum(y.sum() if name in LOSSES else y.sin().sum() for y in outputs)
             (total / len(shares)).backward()
-        found.append([p.grad.clone() for p in model.parameters()])
+        found.append([p.grad.clone() for p in model.parameters() if p.requires_grad])
     return found
 
 

@@ -305,3 +305,20 @@ def test_a_generated_program_keeps_its_meaning(seed, again):
     torch.testing.assert_close(loaded.log_prob(*args), truth.log_prob, msg=source)
     values = truth.values[0][:, None].expand(-1, 2, -1)
     assert torch.equal(loaded.check(values, *args[1:]), truth.holds)
+
+
+def test_layers_teachers_and_transforms_take_it(again):
+    def answers(triangle, adds_up):
+        torch.manual_seed(0)
+        layer = suchthat.nn.PAL(3, triangle, (0, [1, 1]), knots=3, components=2)
+        p, totals = RULES["sum"][1]
+        loss = suchthat.constraint_loss(adds_up)
+        return (
+            layer(numbers(3, 3)).mean,
+            suchthat.teach.teacher(p, suchthat.teach.Rule(adds_up, totals)).marginals,
+            torch.func.grad(lambda x: loss(Categorical(logits=x), totals))(p.logits),
+        )
+
+    triangle, (adds_up, args, _) = constraint(lambda y: y.sum() <= 1), RULES["sum"]
+    loaded = again(triangle, square(2)), again(adds_up, *args)
+    torch.testing.assert_close(answers(*loaded), answers(triangle, adds_up))
