@@ -41,6 +41,10 @@ def extra_megabytes(step):
     return (_status("VmHWM") - before) / 1024
 
 
+def resident_megabytes():
+    return _status("VmRSS") / 1024
+
+
 def _status(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field))
