@@ -183,8 +183,9 @@ def test_the_gradient_for_a_budget(dims):
     samples = rule.condition(unit(3, dims), k).rsample()
     (slope,) = torch.autograd.grad(samples.sum(), k)
     assert_close(slope, (samples.sum(1) / k).detach(), rtol=1e-4, atol=0)
+    (slope,) = torch.autograd.grad(rule.log_prob(unit(3, dims), k).sum(), k, create_graph=True)
     with pytest.raises(NotImplementedError, match="one derivative"):
-        torch.autograd.grad(rule.log_prob(unit(3, dims), k).sum(), k, create_graph=True)
+        torch.autograd.grad(slope.sum(), k)
 
 
 def test_observed_integers_and_infinities():
