@@ -169,8 +169,10 @@ def _estimator(model: Any, world: World, probability: bool) -> Model:
                 raise UnsupportedError(
                     f"it is fed a {type(transformed).__name__}, so set sparse_threshold=0"
                 )
+            elif library == "xgboost":
+                form = boosters.read_xgboost(last, features)
             else:
-                form = getattr(boosters, f"read_{library}")(last, features)
+                form = boosters.read_lightgbm(last, features)
         except UnsupportedError as error:
             _refuse(last, error)
         return _anchored(last, form, function, world, shifts=True)
