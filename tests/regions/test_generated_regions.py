@@ -128,3 +128,13 @@ def test_a_region_that_no_draw_finds_is_not_likely():
         Uniform(torch.zeros(1, 2), 1)
     )
     assert log_prob.exp() < 1e-3 and error.isinf()
+
+
+@pytest.mark.parametrize("height", [0.2, 0.4, 0.6, 0.8])
+def test_the_outside_of_a_tilted_ellipse(height):
+    def outside(y):
+        a, b = y[0] - 0.5, y[1] - height
+        return a * a + 1.8 * a * b + b * b >= 0.001
+
+    share = constraint(outside).log_prob(Uniform(torch.zeros(1, 2).double(), 1)).exp().item()
+    assert share == pytest.approx(1 - 0.001 * torch.pi / 0.19**0.5, rel=1e-12)

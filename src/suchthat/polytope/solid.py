@@ -24,6 +24,7 @@ from .factors import Factors
 from .shapes import Shape
 
 _BATCH = 256  # polytopes whose moments are taken together
+_MOMENTS_AT_ONCE = 2**18  # of all those polytopes
 _ENTRIES_A_NODE = 8  # how table entries count against a budget's nodes
 
 
@@ -45,7 +46,8 @@ class Solid(Shape):
         else:
             (whole,) = in_unit_box(True, len(cells), meter)
             self._divide(whole, logic, [(0, n) for n in cells])
-        batches = (self._cut[i : i + _BATCH] for i in range(0, len(self._cut), _BATCH))
+        self._batch = step = min(max(_MOMENTS_AT_ONCE // self._block, 1), _BATCH)
+        batches = (self._cut[i : i + step] for i in range(0, len(self._cut), step))
         self._cones = [Cones([piece for _, piece in own], meter, self._flat) for own in batches]
 
     def _divide(self, box: Polyhedron, logic: Logic, ranges: list[tuple[int, int]]) -> None:
@@ -72,12 +74,14 @@ class Solid(Shape):
 
     def form(self, degrees: tuple[int, ...]) -> Form:
         if degrees not in self._forms:
-            sizes = np.add(degrees, 1)
+            sizes, meter = np.add(degrees, 1), Meter(self.budget)
+            meter.check(16 * math.prod(sizes.tolist()))
             places = np.array([cell for cell, _ in self._cut], np.int64).reshape(-1, len(sizes))
             cells, owners = np.unique(places, axis=0, return_inverse=True)
             blocks = np.zeros((len(cells), sizes.prod()))
             for i, cones in enumerate(self._cones):
-                own = slice(i * _BATCH, (i + 1) * _BATCH)
+                meter.check(cones.size * int(sizes.prod()) // _ENTRIES_A_NODE**2)
+                own = slice(i * self._batch, (i + 1) * self._batch)
                 np.add.at(
                     blocks, owners.ravel()[own], _moments(cones, places[own], self.cells, degrees)
                 )

@@ -69,6 +69,10 @@ class Branch(Bent):
         c, b, *a = _in_powers_of_y(implicit)
         self._parts = (-b / a[0][0] / 2, (b * b / 4 - a[0] * c) / a[0][0] ** 2) if a else (-c, b)
 
+    def reaches(self, x: Rational) -> bool:
+        """Whether the root is real. Where it is not, `along` gives only its real part."""
+        return bool(not self._sign or self._parts[1](x) > 0)
+
     def along(self, x: Rational, offsets: Array) -> Array:
         shift = fmpq_poly([x, 1])  # exactly, or a small circle far out would lose its digits
         first, second = (polyval(offsets, _floats(part(shift))) for part in self._parts)
@@ -124,7 +128,7 @@ def stretches(span: Span) -> Iterator[Arc]:
             yield Arc(Stretch((x, y, weight), whole), start, stop)
 
 
-def branches(factor: Implicit) -> list[Curve]:
+def branches(factor: Implicit) -> list[Line | Branch]:
     """The graphs that make up an irreducible curve of degree one or two."""
     powers = _in_powers_of_y(factor)
     if len(powers) == 2 and factor.total_degree() == 1:

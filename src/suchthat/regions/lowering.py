@@ -1,5 +1,6 @@
 """From a formula's nodes to the logic of a region, and to piecewise polynomials."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import reduce
 from itertools import product
@@ -91,6 +92,8 @@ class Lowering:
         if largest is None:
             return any_of(all_of([when, self._below(value)]) for when, value in self.cases(node))
         # This keeps a sum of absolute values convex, where its cases would cut it up.
+        count = math.prod(len(term.args) for term in terms if term.op is Op.LARGEST)
+        self._formula.meter.check(16 * len(terms) * count)
         factor = terms.pop(largest)
         options = (self._formula.sum([*terms.items(), (x, factor)], offset) for x in largest.args)
         return (all_of if factor > 0 else any_of)(map(self._nonpositive, options))

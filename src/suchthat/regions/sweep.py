@@ -92,7 +92,8 @@ def _where_below(atom: Below) -> list[Trapezoid]:
     pieces = []
     for start, stop in pairwise(distinct([ZERO, ONE, *(x for x in cuts if 0 < x < 1)])):
         x = start + _PROBE * (stop - start)
-        own = ((c.at(x), c if isinstance(c, Line) else copy(c)) for c in curves)  # never joined
+        real = (c for c in curves if isinstance(c, Line) or c.reaches(x))
+        own = ((c.at(x), c if isinstance(c, Line) else copy(c)) for c in real)  # never joined
         levels = sorted((level for level in own if 0 < level[0] < 1), key=itemgetter(0))
         for (low, lower), (high, upper) in pairwise([(ZERO, _FLOOR), *levels, (ONE, _CEILING)]):
             if low < high and polynomial(x, low + _PROBE * (high - low), ZERO) <= 0:
