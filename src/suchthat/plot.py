@@ -26,7 +26,8 @@ def density(
     """Draw one row's density in the plane with some samples. Where it is zero is grey.
 
     Args:
-        distribution: Over two coordinates, with at most one batch axis.
+        distribution: Over two coordinates, with at most one batch axis. All of its rows are
+            evaluated, so a small batch is quicker.
         bounds: `(low, high)` of the picture. By default, the distribution's own box.
         resolution: The number of pixels along each side.
         ax: Matplotlib's axes. By default, new ones.

@@ -96,6 +96,11 @@ def test_curved_edges(weight, where, expected):
         integrate(weight, where, ([-3, -3], 3), exact=True)
 
 
+def test_terms_that_cancel_inside_a_curve():
+    found = integrate(lambda x: (x[0] * x[1]) ** 24, lambda x: x @ x <= 1, SQUARE)
+    assert found == pytest.approx(math.gamma(12.5) ** 2 / math.gamma(26) / 4, rel=1e-11, abs=0)
+
+
 @settings(max_examples=25)
 @given(st.integers(2, 3), st.integers(0, 2**32))
 def test_generated_formulas(dims, seed):
@@ -130,6 +135,7 @@ def test_generated_formulas(dims, seed):
         ((1, lambda x: x[0] ** 3 <= x[1], SQUARE), UnsupportedError, "non-linear term of degree 3"),
         ((1, lambda x: x @ x <= 1, ([0] * 3, 1)), UnsupportedError, "two coordinates"),
         ((1, None, ([1, 1], [0, 2])), ValueError, "low <= high"),
+        ((1, None, ([0, 0], 1e200)), OverflowError, "exact result"),
         ((1, None, None), ValueError, "bounds must be"),
         ((lambda x: None, None, SQUARE), TypeError, "returned None"),
     ],

@@ -36,7 +36,7 @@ from suchthat import (
 )
 from suchthat.distributions import Spline
 from suchthat.nn import PAL
-from suchthat.polytope import tree
+from suchthat.polytope import plane, tree
 from suchthat.rules import inside
 
 SQUARE = ([0, 0], [1, 1])
@@ -106,6 +106,59 @@ def test_a_tree_in_chunks(monkeypatch):
     whole = answers()
     monkeypatch.setattr(tree, "_AT_ONCE", 500)
     assert_same_function(answers(), whole, leaves(spline))
+
+
+def test_a_tree_with_gaps_moves_its_samples_pass_by_pass(monkeypatch):
+    spline = random_spline(2, 2, ([0] * 3, [1] * 3), 3)
+
+    def slopes():
+        torch.manual_seed(0)
+        samples = constraint(lambda y: y.diff().abs() >= 0.25).condition(spline).rsample((3,))
+        return torch.autograd.grad(samples.square().sum(), leaves(spline))
+
+    whole = slopes()
+    monkeypatch.setattr(tree, "_FEW_PASSES", 0)
+    assert_close(slopes(), whole)
+
+
+def test_an_observed_value_chooses_between_chains():
+    spline, rising = random_spline(2, 2, ([0] * 8, [1] * 8), 14), torch.tensor([True, False])
+    either = constraint(lambda y, up: (y.diff() >= 0).all() if up else (y.diff() <= 0).all())
+    falling = constraint(lambda y: y.diff() <= 0)
+    wanted = ordered.log_prob(spline).where(rising, falling.log_prob(spline))
+    assert_close(either.log_prob(spline, rising), wanted)
+
+
+@pytest.mark.parametrize(
+    "predicate",
+    [
+        lambda y: all(y[i] < y[j] for j in range(8) for i in range(j)),
+        lambda y: all(not y[j] < y[i] for j in range(8) for i in range(j)),
+        lambda y: all(y[j] >= y[: j + 1].max() for j in range(8)),
+    ],
+)
+def test_an_order_of_all_pairs_is_a_chain(predicate):
+    spline = random_spline(2, 2, ([0] * 8, [1] * 8), 14)
+    assert_close(constraint(predicate).log_prob(spline), ordered.log_prob(spline))
+
+
+def test_an_order_with_a_cycle_is_empty_and_one_with_a_diamond_is_dense():
+    assert constraint(lambda y: y <= y.roll(1)).log_prob(unit(1, 3)).item() == -math.inf
+    assert constraint(lambda y: y[:, None] <= y).log_prob(unit(1, 3)).item() == -math.inf
+    diamond = constraint(lambda y: (y[0] <= y).all() and (y <= y[3]).all())
+    assert diamond.log_prob(unit(1, 4)).exp().item() == pytest.approx(1 / 12)
+
+
+@pytest.mark.parametrize(
+    ("predicate", "p"),
+    [
+        (lambda y: y.sum() <= 1, random_spline(1, 1, ([0] * 10, [1] * 10), 2)),
+        (lambda y: (y - 0.5).abs().sum() <= 3, unit(1, 24)),
+    ],
+)
+def test_what_cannot_fit_is_refused_by_its_size(predicate, p):
+    with pytest.raises(TooComplexError, match=r"(?s)3,000,000 nodes.*solver='sample'"):
+        constraint(predicate).log_prob(p)
 
 
 def test_independent_groups_and_a_simplex():
@@ -186,6 +239,25 @@ def test_the_gradient_for_a_budget(dims):
     (slope,) = torch.autograd.grad(rule.log_prob(unit(3, dims), k).sum(), k, create_graph=True)
     with pytest.raises(NotImplementedError, match="one derivative"):
         torch.autograd.grad(slope.sum(), k)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e12])
+def test_the_gradient_for_a_budget_in_other_units(scale):
+    rule, k = constraint(lambda y, k: scale * y.sum() <= k), doubles([0.3 * scale]).requires_grad_()
+    (slope,) = torch.autograd.grad(rule.log_prob(unit(1, 2), k).sum(), k)
+    assert_close(slope, 2 / k.detach(), rtol=1e-8, atol=0)
+
+
+def test_budgets_in_chunks(monkeypatch):
+    spline, budgets = random_spline(5, 2, SQUARE, 3), torch.linspace(0.5, 1.5, 5).double()
+    rule = constraint(lambda y, k: y.sum() <= k)
+
+    def answers():
+        return rule.log_prob(spline, budgets), rule.condition(spline, budgets).mean
+
+    whole = answers()
+    monkeypatch.setattr(plane, "_AT_ONCE", 500)
+    assert_same_function(answers(), whole, leaves(spline))
 
 
 def test_observed_integers_and_infinities():

@@ -7,6 +7,7 @@ import os
 from fractions import Fraction
 
 import pytest
+import shapely
 import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from torch.distributions import Uniform
 
 from suchthat import constraint, integrate
 from suchthat.distributions import Spline
-from suchthat.rules import bezier, inside
+from suchthat.rules import bezier, inside, nurbs
 from suchthat.solvers import Sample
 
 EXAMPLES = settings(
@@ -100,20 +101,36 @@ CURVES = formulas(
         *[SMALL] * 5,
         PLACE,
     )
-    | st.builds("inside(y - {}, LOOP)".format, PLACE)
+    | st.builds(
+        "(a := y[0] - {}) ** 2 + {} * 0.9 * a * (b := y[1] - {}) + b * b >= 1 / 256".format,
+        PLACE,
+        SMALL,
+        PLACE,
+    )
+    | st.builds("inside(y - {}, {})".format, PLACE, st.sampled_from(["LOOP", "CIRCLE"]))
     | st.builds("y[0] + {} * y[1] <= {}".format, SMALL, PLACE)
 )
 LOOP = bezier([[(0, 0), (1, -0.25), (-0.25, 1), (0, 0)]])
+CIRCLE = nurbs(  # it touches or coincides with some of the discs
+    torch.tensor([[1, 1, 0, -1, -1, -1, 0, 1, 1], [0, 1, 1, 1, 0, -1, -1, -1, 0]]).T / 4,
+    [0, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 4],
+    [1, 0.5**0.5] * 4 + [1],
+)
 
 
 @EXAMPLES
 @given(CURVES)
 def test_curved_regions_equal_their_mirror_images(text):
     """The sweep runs along one axis, so the mirror image is cut in quite another way."""
-    predicate, p = eval(f"lambda y: {text}", {"inside": inside, "LOOP": LOOP}), squares(2, 1)
+    predicate, p = eval(f"lambda y: {text}", globals()), squares(2, 1)
     rule, mirror = constraint(predicate), constraint(lambda y: predicate(y.flip(0)))
     mass = rule.log_prob(p).exp().item()
     assert mass == pytest.approx(mirror.log_prob(p).exp().item(), abs=1e-10)
+    budgets = torch.tensor([0.5, 1.0, 3.0]).double()
+    clipped = constraint(lambda y, k: predicate(y) and y.sum() <= k)
+    half = constraint(lambda y: predicate(y) and y.sum() <= 1).log_prob(p).exp().item()
+    found = clipped.log_prob(squares(2, 3), budgets).exp().tolist()
+    assert found[1:] == pytest.approx([half, mass], abs=1e-10)
     estimate = rule.log_prob(p, solver=Sample(particles=0))
     assert mass == pytest.approx(estimate.exp().item(), abs=0.05)
     if mass > 1e-9:
@@ -121,6 +138,29 @@ def test_curved_regions_equal_their_mirror_images(text):
         samples = q.sample((20,))
         assert rule.check(samples).all() and rule.check(q.mode).all()
         assert (q.log_prob(samples) <= q.log_prob(q.mode) + 1e-6).all()
+
+
+HULLS = st.lists(st.tuples(PLACE, PLACE), min_size=2, max_size=4).map(
+    lambda points: shapely.MultiPoint([*points, (0.5, 0.25), (0.5, 0.5), (0.25, 0.5)]).convex_hull
+)
+POLYGONS = st.lists(
+    HULLS | HULLS.map(lambda x: x - shapely.box(0.25, 0.25, 0.5, 0.5)), min_size=3, max_size=3
+)
+
+
+def among(i, j):
+    return formulas(st.builds(f"inside(y[[{i}, {j}]], parts[{{}}])".format, st.integers(0, 2)))
+
+
+@EXAMPLES
+@given(POLYGONS, among(0, 1), among(2, 1), st.sampled_from(["and", "or"]))
+def test_polygons_that_touch_equal_convex_pieces(parts, first, second, joint):
+    """In the plane, and then as a tree with gaps or as a solid."""
+    for dims, text in ((2, first), (3, f"({first}) {joint} ({second})")):
+        predicate = eval(f"lambda y: {text}", {"inside": inside, "parts": parts})
+        mass = integrate(lambda y: (3 * y * y).prod(), predicate, ([0] * dims, 1))
+        found = constraint(predicate).log_prob(squares(dims, 1)).exp().item()
+        assert found == pytest.approx(mass, rel=1e-9, abs=1e-15)
 
 
 def test_a_region_that_no_draw_finds_is_not_likely():

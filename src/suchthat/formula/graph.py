@@ -115,7 +115,10 @@ class Node:
     def values(self) -> Sequence[Value]:
         """In ascending order, every value that it takes, and perhaps some that it does not."""
         if self.real:
-            raise UnsupportedError("This operation is not supported on real random values.")
+            raise UnsupportedError(
+                'This operation is not supported on real random values. solver="sample" takes '
+                "any predicate."
+            )
         if self._values is None:
             for node in descendants([self], lambda node: node._values is None and node._sparse()):
                 if node._values is None:

@@ -40,8 +40,8 @@ def integrate(
         weight: A number, or a function of a float64 vector that returns a number or a tensor of
             them. Or the path of an SMT-LIB file, which has the region too.
         where: A predicate over that vector. By default, the whole box.
-        bounds: `(low, high)`, with an entry for each coordinate. They may be infinite where the
-            predicate bounds the region.
+        bounds: `(low, high)`, with an entry for each coordinate. They may be infinite where
+            straight edges bound the region.
         exact: Whether to return rationals, for which each float stands for its exact binary value.
             Floats are right to nine digits or more.
         booleans: If not zero, both functions take a second vector, of this many bits.
@@ -71,6 +71,10 @@ def integrate(
         raise TooComplexError(
             f"The integral is too complex: {cause}. Give it more room with "
             "budget=Budget(seconds=..., nodes=...), or estimate it from random points."
+        ) from None
+    except OverflowError:
+        raise OverflowError(
+            "The integral, or a number in it, is too large for a float. Ask for the exact result."
         ) from None
     if exact or not shape:
         return np.array(values, object).reshape(shape).tolist()

@@ -7,9 +7,11 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from flint import fmpq, fmpq_mat
 
 from ..budget import Meter
 from ..errors import UnsupportedError
+from ..plan import Array
 from ..polytope.plane import Plane
 from ..regions.cones import Cones, Flat, Frame
 from ..regions.logic import (
@@ -130,7 +132,10 @@ class Curves:
                     terms = dict(atom.terms)
                     ends[(terms[axis,] > 0) == holds].append(-ONE * terms.get((), 0) / terms[axis,])
             if not all(ends):
-                raise ValueError(f"A region with curved edges needs finite bounds on {name}.")
+                raise ValueError(
+                    f"A region with curved edges needs finite bounds on {name}. Give any that "
+                    "hold the region, however wide."
+                )
             self._box[axis] = max(ends[0]), min(ends[1]) - max(ends[0])
 
     def _in_box(self, logic: Logic, box: Frame) -> Logic:
@@ -166,10 +171,6 @@ class Curves:
         return piece
 
     def frame(self, pieces: Sequence[Logic], exact: bool) -> Frame:
-        if exact:
-            raise UnsupportedError(
-                "A region with a non-linear edge has no rational integral. Use exact=False."
-            )
         planes = (Plane(self._in_box(p, self._box), (1, 1), self._meter.budget) for p in pieces)
         corners = np.concatenate([plane.extent() for plane in planes])
         ends = zip(self._box, corners.min(0), corners.max(0), strict=True)
@@ -182,20 +183,23 @@ class Curves:
         self, pieces: Sequence[Logic], wanted: Sequence[set[Monomial]], frame: Frame, device: Any
     ) -> Iterator[dict[Monomial, Any]]:
         box = [*((middle - half, 2 * half) for middle, half in frame), (ZERO, ONE)][:2]
-        area = float(box[0][1] * box[1][1])
         for piece, monomials in zip(pieces, wanted, strict=True):
-            degrees = tuple(max(m.count(axis) for m in monomials) for axis in (0, 1))
             plane = Plane(self._in_box(piece, box), (1, 1), self._meter.budget)
-            x, y = map(_centred_powers, degrees)
-            table = area * x @ plane.table(degrees) @ y.T
-            yield {m: float(table[m.count(0), m.count(1)]) for m in monomials}
+            degrees = (max(m.count(axis) for m in monomials) for axis in (0, 1))
+            strips = plane.strips(max(map(len, monomials)))
+            table = _centred_moments(strips, *degrees, self._meter) * box[0][1] * box[1][1]
+            yield {m: (float if device else fmpq)(table[m.count(0), m.count(1)]) for m in monomials}
 
 
-def _centred_powers(degree: int) -> Any:
-    """Each power of 2t - 1 up to a degree, in the basis of a plane's table."""
-
-    def coefficient(power: int, k: int) -> float:
-        ways = (math.comb(power, i) * math.comb(degree - power, k - i) for i in range(k + 1))
-        return float(sum((-1) ** (power + i) * n for i, n in enumerate(ways)))
-
-    return np.array([[coefficient(p, k) for k in range(degree + 1)] for p in range(degree + 1)])
+def _centred_moments(strips: Array, x_degree: int, y_degree: int, meter: Meter) -> Any:
+    """The integral of each (2x - 1)ⁱ(2y - 1)ʲ. In rationals, since these may cancel later."""
+    table, rows = fmpq_mat(x_degree + 1, y_degree + 1), strips.T.tolist()
+    for start in range(0, len(rows), _BATCH):
+        meter.check()
+        xs, ys = [], []
+        for x, lower, height, weight in (map(rational, r) for r in rows[start : start + _BATCH]):
+            low, high = 2 * lower - 1, 2 * (lower + height) - 1
+            xs.append([weight * (2 * x - 1) ** i for i in range(x_degree + 1)])
+            ys.append([(high**j - low**j) / (2 * j) for j in range(1, y_degree + 2)])
+        table += fmpq_mat(xs).transpose() * fmpq_mat(ys)
+    return table

@@ -115,6 +115,10 @@ class Integral:
         return group
 
     def exact(self) -> list[Fraction]:
+        if any(isinstance(group.domain, Curves) for group in self._groups):
+            raise UnsupportedError(
+                "A region with a non-linear edge has no rational integral. Use exact=False."
+            )
         return [fraction(sum(terms, fmpq(0))) for terms in self._terms(range(self._count), None)]
 
     def rounded(self, device: torch.device) -> list[float]:
@@ -126,7 +130,7 @@ class Integral:
             for k, (size, total) in enumerate(zip(sizes, totals, strict=True))
             if terms[k] and not 1e-250 < size < _WORST_CANCELLATION * abs(total) < math.inf
         ]
-        if unsure and not any(isinstance(group.domain, Curves) for group in self._groups):
+        if unsure:
             for k, row in zip(unsure, self._terms(unsure, None), strict=True):
                 totals[k] = float(sum(row))
         return totals

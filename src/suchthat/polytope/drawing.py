@@ -133,9 +133,8 @@ def _climb(posterior: Posterior, group: Sequence[Placed]) -> tuple[Array, Array]
         places = np.concatenate([np.arange(starts[i], starts[i + 1]) for i in order])
         factors = [x[:, :, beside(own, x)] for i in order for x in group[i].factors]
         log_weights = posterior.density.log_weights
-        heights[own], found = pieces.climb(
-            factors, log_weights[beside(own, log_weights)], budget.nodes // 8
-        )
+        nodes = budget.nodes // max(2 ** len(factors) // 4, 8)  # a node's corners cost time
+        heights[own], found = pieces.climb(factors, log_weights[beside(own, log_weights)], nodes)
         paths[own] = found[:, :, places.argsort()]
     return heights, paths
 

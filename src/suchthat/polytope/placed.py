@@ -15,6 +15,7 @@ from .density import Density, squares
 from .factors import Factors
 from .sections import Section
 from .shapes import Shape, Shapes
+from .units import units
 
 _STEP = 2**-17  # of a central difference, as a share of the box, and the change that it aims for
 _ONCE = (
@@ -80,10 +81,8 @@ class Placed:
     @cached_property
     def steps(self) -> Array:
         """For each number in each setting, a step that changes the mass only slightly."""
-        settings, dims = self.settings, self.section.dims
-        widths = settings[:, dims : 2 * dims] - settings[:, :dims]
-        steps = np.minimum(widths.min(1, keepdims=True, initial=np.inf), np.abs(settings).clip(1))
-        steps[:, : 2 * dims] = np.tile(widths, 2)
+        settings = self.settings
+        steps = units(self.section.logic, self.section.dims, settings)
         steps = np.where(self._moves & np.isfinite(settings), _STEP * steps, 0)
         base = self.shapes.apply(_log_mass, self.factors)
         for column in np.flatnonzero(self._moves).tolist():

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from flint import fmpq
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from ..budget import Budget, Meter
 from ..common.values import safe_log
@@ -22,6 +23,7 @@ from .shapes import Shape
 
 _DENSE_CELLS = 256  # up to which a step treats all cells alike, so the region cannot slow it
 _CURVED_NODES = 16  # beyond those that straight sides need
+_AT_ONCE = 2**24  # entries of all rows' tables, past which the backward pass makes them anew
 
 
 class Plane(Shape):
@@ -58,13 +60,31 @@ class Plane(Shape):
     def table(self, degrees: tuple[int, ...]) -> Array:
         """The integral of each basis function in x times each in y."""
         if degrees not in self._tables:
-            (x, y), (columns, rows) = (*degrees, 0, 0)[:2], (*self.cells, 1, 1)[:2]
-            table = np.zeros((x + 1, columns, y + 1, rows))
-            along = (x + y + 3) // 2
-            along = along if self.patches.shape[2] == 2 else 2 * along + _CURVED_NODES
-            add_moments(table, self.patches, gauss(along), gauss(y // 2 + 1))
-            self._tables[degrees] = table.reshape((x + 1) * columns, -1)
+            self._tables[degrees] = self.fresh_table(degrees)
         return self._tables[degrees]
+
+    def fresh_table(self, degrees: tuple[int, ...]) -> Array:
+        """The same, without keeping it."""
+        (x, y), (columns, rows) = (*degrees, 0, 0)[:2], (*self.cells, 1, 1)[:2]
+        table = np.zeros((x + 1, columns, y + 1, rows))
+        add_moments(table, self.patches, self._along(x + y), gauss(y // 2 + 1))
+        return table.reshape((x + 1) * columns, -1)
+
+    def _along(self, degree: int) -> Array:
+        count = (degree + 3) // 2
+        return gauss(count if self.patches.shape[2] == 2 else 2 * count + _CURVED_NODES)
+
+    def strips(self, degree: int) -> Array:
+        """Upright segments whose weighted sum integrates polynomials of a total degree.
+
+        Returns:
+            `[4, segments]`: x, the lower end, the height and the weight.
+        """
+        (nodes, weights), powers = self._along(degree), np.arange(self.patches.shape[2])[:, None]
+        basis = binomials(len(powers) - 1)[:, None] * nodes**powers * (1 - nodes) ** powers[::-1]
+        strips = self.patches.swapaxes(0, 1) @ basis
+        strips[SPEED] *= weights
+        return strips.reshape(4, -1)
 
     def form(self, degrees: tuple[int, ...]) -> Form:
         if degrees not in self._forms:
@@ -110,10 +130,19 @@ class Planes(Shape):
         self._planes = planes
 
     def log_mass(self, factors: Factors) -> Tensor:
-        x, y = _pair(factors)
-        tables = np.stack([plane.table((len(x) - 1, len(y) - 1)) for plane in self._planes])
-        x, y = (factor.flatten(0, 1).transpose(0, 1) for factor in (x, y))
-        return safe_log((x * torch.bmm(beside(tables, x), y)).sum(1))
+        degrees = tuple(len(factor) - 1 for factor in factors)
+        x, y = (factor.flatten(0, 1).transpose(0, 1) for factor in _pair(factors))
+        step = max(_AT_ONCE // (x.shape[1] * y.shape[1]), 1)
+        table = Plane.table if step >= len(x) else Plane.fresh_table
+
+        def masses(start: int, x: Tensor, y: Tensor) -> Tensor:
+            tables = np.stack([table(own, degrees) for own in self._planes[start : start + step]])
+            return safe_log((x * torch.bmm(beside(tables, x), y)).sum(1))
+
+        if step >= len(x):
+            return masses(0, x, y)
+        chunks = zip(range(0, len(x), step), x.split(step), y.split(step), strict=True)
+        return torch.cat([checkpoint(masses, *chunk, use_reentrant=False) for chunk in chunks])
 
 
 def _pair(factors: Factors) -> Factors:

@@ -15,7 +15,8 @@ from ..plan import Array
 SIZE = 7  # coefficients in a cell
 STEPS = 24  # on the path from a maximum to the middle of its piece
 TOLERANCE = 1e-6  # of a maximum, as a share of the density
-_AIM = 1e-9  # what it is refined to while there is room
+_AIM = 1e-9  # what it is refined to while that is cheap
+_CHEAP = 4096  # halvings
 _MOST_TRIALS = 1_000_000
 _CRUDE = -1  # in the place of a node's axis
 
@@ -336,7 +337,9 @@ def climb(
         heap = [(-crude[0], 0)]
         for node in range(1, count):
             heapq.heappush(heap, (-crude[node], node))
-        while heap and -heap[0][0] > best * (1 + _AIM) and used < room:
+        while heap and used < room:
+            if -heap[0][0] <= best * (1 + (_AIM if used < count + _CHEAP else TOLERANCE)):
+                break
             node = heapq.heappop(heap)[1]
             halved, piece = axes[node] != _CRUDE, pieces[node]
             if halved:

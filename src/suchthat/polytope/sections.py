@@ -22,6 +22,7 @@ from ..regions.logic import (
 )
 from ..regions.lowering import parameter
 from ..regions.membership import Membership
+from ..regions.orders import without_implied
 from ..regions.polynomials import affine, constant, rational
 from .plane import Plane, Planes
 from .shapes import Shape, Shapes
@@ -48,7 +49,8 @@ class Section:
                 f"The region has a non-linear edge with {cause}. Exact edges are linear, or curves "
                 'in two coordinates that nothing links to others. Use solver="sample".'
             )
-        self.parents = None if is_curved(logic) else forest(logic, dims)
+        self._needed = without_implied(logic) if dims > 2 else logic
+        self.parents = None if is_curved(logic) else forest(self._needed, dims)
         self._shape = lru_cache(_REMEMBERED)(self._build)
 
     def __reduce__(self) -> Any:
@@ -71,8 +73,10 @@ class Section:
         images = {i: affine(i, exact[dims + i] - exact[i], exact[i]) for i in range(dims)}
         images |= {parameter(i): constant(value) for i, value in enumerate(exact[2 * dims :])}
         logic = transform(logic, images)
-        if self.parents is not None and (tree or dims > 2):
-            return Tree(logic, cells, self._budget, self.parents)
+        # An observed value may choose between trees.
+        parents = forest(logic, dims) if self.parents is None and dims > 2 else self.parents
+        if parents is not None and (tree or dims > 2):
+            return Tree(logic, cells, self._budget, parents)
         return (Plane if dims <= 2 else Solid)(logic, cells, self._budget)
 
     def shapes(self, cells: tuple[int, ...], settings: Array, tree: bool = False) -> Shapes:
@@ -85,7 +89,7 @@ class Section:
         flat = self.dims <= 2 and not tree
         quick = self._clipped(cells, distinct) if flat else []
         shapes: list[Any] = [
-            plane or self._shape(self.logic, cells, tree, *setting)
+            plane or self._shape(self._needed, cells, tree, *setting)
             for plane, setting in zip(
                 quick or [None] * len(distinct), distinct.tolist(), strict=True
             )

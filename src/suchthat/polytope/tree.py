@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ..budget import Budget, Meter
-from ..common.values import safe_log
+from ..common.values import divided, safe_log
 from ..errors import TooComplexError
 from ..native.bernstein import restrict, restriction, solve
 from ..native.routines import kernel
@@ -21,11 +21,12 @@ from ..regions.polynomials import ONE, ZERO, Monomial, Rational, affine
 from ..regions.sweep import trapezoids
 from ..transforms import probe
 from .edges import Edge
-from .factors import Factors, beside, binomials, coordinate, multiply
+from .factors import Factors, beside, binomials, coordinate, multiply, weighted
 from .shapes import Shape
 
 MAX_DEGREE = 1000  # past which binomials leave the range of floats
 _AT_ONCE = 2**24  # coefficients of all messages, over the rows that pass together
+_FEW_PASSES = 10
 _ROOT = -1
 
 Parents = dict[int, int]  # each coordinate's, with parents listed first
@@ -131,10 +132,21 @@ class Tree(Shape):
         """Those of single coordinates all come from one backward pass."""
         powers = self._in_chunks(self._powers, factors, extra=2)
         mixed = [m for m in monomials if len(set(m)) > 1]
-        others = iter(super().expectations(factors, mixed) if mixed else ())
+        others = dict(zip(mixed, self._mixed(factors, mixed) if mixed else (), strict=True))
         return torch.stack(
-            [next(others) if m in mixed else powers[m[0], len(m) - 1] for m in monomials]
+            [others[m] if m in others else powers[m[0], len(m) - 1] for m in monomials]
         )
+
+    def _mixed(self, factors: Factors, monomials: Sequence[Monomial]) -> Tensor:
+        """Each is a pass of its own. Of many, the backward pass holds one at a time."""
+        if len(monomials) <= _FEW_PASSES:
+            return super().expectations(factors, monomials)
+
+        def log_mass(monomial: Monomial, *own: Tensor) -> Tensor:
+            return self.log_mass(weighted(own, monomial))
+
+        masses = [checkpoint(log_mass, m, *factors, use_reentrant=False) for m in monomials]
+        return divided(torch.stack(masses), self.log_mass(factors))
 
     def _powers(self, *factors: Tensor) -> Tensor:
         """E[x] and E[x²]: the log-mass's slopes in a and b, with each factor times 1 + ax + bx²."""

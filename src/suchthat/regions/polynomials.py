@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import reduce
+from itertools import groupby
 from typing import Any
 
 from flint import fmpq
@@ -54,8 +55,9 @@ def compose(
     polynomial: Mapping[Monomial, Rational], images: Mapping[int, Polynomial]
 ) -> Polynomial:
     """The polynomial with each variable replaced by its image."""
-    terms = [
-        (reduce(multiply, map(images.__getitem__, monomial)) if monomial else constant(ONE), factor)
-        for monomial, factor in polynomial.items()
-    ]
-    return combine(*terms)
+
+    def image(monomial: Monomial) -> Polynomial:
+        powers = (reduce(multiply, (images[v] for v in run)) for _, run in groupby(monomial))
+        return reduce(multiply, powers) if monomial else constant(ONE)
+
+    return combine(*((image(monomial), factor) for monomial, factor in polynomial.items()))
