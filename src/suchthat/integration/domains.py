@@ -185,9 +185,9 @@ class Curves:
         box = [*((middle - half, 2 * half) for middle, half in frame), (ZERO, ONE)][:2]
         for piece, monomials in zip(pieces, wanted, strict=True):
             plane = Plane(self._in_box(piece, box), (1, 1), self._meter.budget)
-            degrees = (max(m.count(axis) for m in monomials) for axis in (0, 1))
+            x, y = (max(m.count(axis) for m in monomials) for axis in (0, 1))
             strips = plane.strips(max(map(len, monomials)))
-            table = _centred_moments(strips, *degrees, self._meter) * box[0][1] * box[1][1]
+            table = _centred_moments(strips, x, y, self._meter) * box[0][1] * box[1][1]
             yield {m: (float if device else fmpq)(table[m.count(0), m.count(1)]) for m in monomials}
 
 
