@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS := circuits compiling structures first_gradient counts solvers regions envelopes \
+	collapsed_speed teaching transforms worlds scaling
 
 .PHONY: demo test api package bench test-gpu bench-gpu cuda
 
@@ -20,9 +22,7 @@ package: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
-	$(BIN)/python benchmarks/circuits.py
-	$(BIN)/python benchmarks/compiling.py
-	$(BIN)/python benchmarks/counts.py
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
 
 # Every test that needs a GPU: first through the host, then on the CUDA kernels.
 test-gpu: export NUMBA_ENABLE_CUDASIM = 0

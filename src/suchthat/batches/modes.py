@@ -19,14 +19,14 @@ _SUMS = frozenset("add radd iadd sub rsub isub subtract".split())
 _EXACT = frozenset("abs neg max min amax amin".split())
 _PRODUCTS = frozenset("mul rmul multiply matmul rmatmul dot vdot inner outer einsum".split())
 _POWERS = frozenset("pow square sqrt hypot norm linalg_norm linalg_vector_norm".split())
-_ONE_SIDED = 1 / 8  # of an equality's allowance, for an inequality
+_ONE_SIDED = 1 / 8  # of an equality's allowance, for an inequality at the edge of a region
 _DOUBLE_ULPS = 1024  # that solving a redundant system in float64 may lose
 
 
-def slack_of(epsilon: float) -> tuple[float, float]:
+def slack_of(epsilon: float, region: bool) -> tuple[float, float]:
     """How far rounding may move an equality, and an inequality, as a share of its terms' size."""
     equality = float(allowance(epsilon, _DOUBLE_ULPS))
-    return equality, _ONE_SIDED * equality
+    return equality, _ONE_SIDED * equality if region else equality
 
 
 def _name(function: Any) -> str:
@@ -105,15 +105,13 @@ class Tolerant(TorchFunctionMode):
 
     Args:
         dtypes: The float types of all arguments. The coarsest sets the tolerance.
-        ties_pass: Whether `<` and `>` allow equal sides too. A Gaussian's mode needs that. In a
-            region, where `relu(y) > 0` can tie on half of the box, a tied sample is drawn again.
+        region: Whether the values lie in a region, which draws again whatever fails. Inequalities
+            are then tighter, and strict ones fail on a tie: `relu(y) > 0` can tie on half of a box.
     """
 
-    def __init__(
-        self, real: Iterable[Tensor], dtypes: Iterable[torch.dtype], ties_pass: bool
-    ) -> None:
+    def __init__(self, real: Iterable[Tensor], dtypes: Iterable[torch.dtype], region: bool) -> None:
         super().__init__()
-        self._ties_pass = ties_pass
+        self._region = region
         self._sizes = {id(x): (x, x.abs()) for x in real}
         self._rounded: set[int] = set()
         self._dtypes = set(dtypes)
@@ -138,7 +136,7 @@ class Tolerant(TorchFunctionMode):
             return close ^ (name == "ne")
         if name in ("lt", "le", "gt", "ge"):
             close = rounded and self._close(args[0], operands[1], one_sided=True)
-            if rounded and name in ("lt", "gt") and not self._ties_pass:
+            if rounded and name in ("lt", "gt") and self._region:
                 close = close & (args[0] != operands[1])
             return function(*args, **kwargs) | close
         sizes = None
@@ -178,7 +176,9 @@ class Tolerant(TorchFunctionMode):
     def _close(self, a: Any, b: Any, one_sided: bool = False) -> Any:
         dtypes = self._dtypes | {x.dtype for x in (a, b) if id(x) in self._sizes}
         epsilon = max(torch.finfo(dtype).eps for dtype in dtypes)
-        slack = slack_of(epsilon)[one_sided] * (abs(self._size(a)) + abs(self._size(b)))
+        slack = slack_of(epsilon, self._region)[one_sided] * (
+            abs(self._size(a)) + abs(self._size(b))
+        )
         return (a == b) | (((a - b).abs() <= slack) & slack.isfinite())
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..common.variables import Reals
+from ..common.variables import Reals, in_region
 from ..tracing import largest_whole, verdict
 from .arguments import Arguments
 from .modes import Batchable, Strict, Tolerant
@@ -47,7 +47,7 @@ class Runner:
                 Tolerant(
                     (values[name] for name in self.real),
                     (x.dtype for x in row if x.is_floating_point()),
-                    ties_pass=min(self.real.values()) == 1,
+                    region=in_region(self.real),
                 )
             )
         args, kwargs = self.arguments.arrange(values)

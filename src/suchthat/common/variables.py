@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import torch
 from torch import Tensor
 
-__all__ = ["Reals", "Variables", "reals_in", "variables"]
+__all__ = ["Reals", "Variables", "in_region", "reals_in", "variables"]
 
 Reals = Mapping[str, int]  # the degree of each real random argument
 
@@ -55,6 +55,10 @@ class Variables:
 
 
 variables = lru_cache(maxsize=4096)(Variables)  # shared instances keep their cached properties
+
+
+def in_region(real: Reals) -> bool:
+    return any(degree > 1 for degree in real.values())
 
 
 def reals_in(kinds: Mapping[str, Variables | None]) -> Reals:

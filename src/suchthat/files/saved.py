@@ -10,7 +10,7 @@ from ..batches.arguments import Arguments
 from ..batches.checking import Layout, Layouts
 from ..batches.violations import Failures
 from ..budget import Budget
-from ..common.variables import Reals, reals_in
+from ..common.variables import Reals, in_region, reals_in
 from ..constraints import Constraint
 from ..errors import UnsupportedError
 from ..saving import FORMAT
@@ -70,7 +70,8 @@ class _SavedConstraint(Constraint):
 
     def _holds(self, arguments: Arguments, rows: Mapping[str, Tensor], real: Reals) -> Tensor:
         plain = {name: x for name, x in arguments.values.items() if name not in rows}
-        return self.predicate.holds(rows, plain).to(next(iter(rows.values())).device)
+        answers = self.predicate.holds(rows, plain, in_region(real))
+        return answers.to(next(iter(rows.values())).device)
 
     def why(self, /, *args: Any, **kwargs: Any) -> Failures:
         raise UnsupportedError(

@@ -133,7 +133,9 @@ class Case:
         nodes = traced.root, *(condition for condition, _ in traced.faults)
         return [judge_of(traced.formula, node, self.random.values()) for node in nodes]
 
-    def holds(self, batch: Mapping[str, Tensor], plain: Mapping[str, Any]) -> Tensor | None:
+    def holds(
+        self, batch: Mapping[str, Tensor], plain: Mapping[str, Any], region: bool
+    ) -> Tensor | None:
         """Whether each row of plain values satisfies it, if it covers them."""
         blocks: list[Any] = [_columns(kind, batch.get(name)) for name, kind in self.random.items()]
         rows = len(next(iter(batch.values())))
@@ -146,7 +148,7 @@ class Case:
         answers = []
         for judge in self._judges:
             slots = seen.replay(judge.slots, self.real).select(seen.values, rows)
-            answers.append(judge(values, slots.numpy() if self.real else slots, dtype))
+            answers.append(judge(values, slots.numpy() if self.real else slots, dtype, region))
         for raises, (_, error) in zip(answers[1:], self._trace.faults, strict=True):
             if raises.any():
                 raise ValueError(*error.args)

@@ -22,7 +22,7 @@ class _ByPlan:
     def __init__(self, form: Any) -> None:
         self._form, self.slots = form, form.slots
 
-    def __call__(self, values: Array, observed: Array, dtype: Any) -> Array:
+    def __call__(self, values: Array, observed: Array, dtype: Any, region: bool) -> Array:
         return self._form.bind(observed).contains(values)
 
 
@@ -33,7 +33,7 @@ class _ByFormula:
         self._root, self._evaluator = root, Evaluator([root])
         self.slots = self._evaluator.slots
 
-    def __call__(self, values: Array, observed: Array, dtype: Any) -> Array:
+    def __call__(self, values: Array, observed: Array, dtype: Any, region: bool) -> Array:
         evaluator, holds = self._evaluator, np.empty(len(values), bool)
         for start in range(0, len(values), evaluator.width):
             rows = slice(start, start + evaluator.width)
@@ -41,7 +41,7 @@ class _ByFormula:
             table = evaluator.values(*leaves)
             if dtype:
                 with np.errstate(all="ignore"):
-                    table = evaluator.values(*leaves, self._lenient(table, dtype))
+                    table = evaluator.values(*leaves, self._lenient(table, dtype, region))
             holds[rows] = table[self._root]
         return holds
 
@@ -51,8 +51,8 @@ class _ByFormula:
         literals = {x for x in literals_of(self._root) if x[0].op is Op.NONPOSITIVE}
         return {atom: holds for atom, holds in literals if (atom, not holds) not in literals}
 
-    def _lenient(self, table: Table, dtype: torch.dtype) -> Table:
-        given, equality, inequality = {}, *slack_of(torch.finfo(dtype).eps)
+    def _lenient(self, table: Table, dtype: torch.dtype, region: bool) -> Table:
+        given, equality, inequality = {}, *slack_of(torch.finfo(dtype).eps, region)
         for atom, size in self._evaluator.magnitudes(table).items():
             gap, size = abs(table[atom.args[0]]), np.where(np.isfinite(size), size, 0)
             if atom.op is Op.ZERO:
@@ -75,7 +75,8 @@ Judge = _ByPlan | _ByFormula
 
 
 def judge_of(formula: Formula, node: Node, random: Collection[Variables]) -> Judge:
-    """It takes `[rows, variables]`, `[rows, slots]`, and the coarsest type of any real values."""
+    """It takes `[rows, variables]`, `[rows, slots]`, the coarsest type of any real values, and
+    whether those lie in a region."""
     if not any(variables.real for variables in random):
         sizes = sizes_of(random)
         if (node, sizes) in formula.circuits:

@@ -114,17 +114,21 @@ class Saved(Recorded):
         call = {name: describe(kind) for name, kind in problem.random.items()}
         self._refuse(call | _described(problem.observed, plain))
 
-    def holds(self, batch: Mapping[str, Tensor], plain: Mapping[str, Any]) -> Tensor:
-        """Whether each row satisfies it, on the CPU."""
+    def holds(
+        self, batch: Mapping[str, Tensor], plain: Mapping[str, Any], region: bool = False
+    ) -> Tensor:
+        """Whether each row satisfies it, on the CPU. A region allows for less rounding."""
         for case in self._candidates(batch, plain):
-            if (answers := case.holds(batch, plain)) is not None:
+            if (answers := case.holds(batch, plain, region)) is not None:
                 return answers
         if not (names := self._next_by_value(batch)) or names == batch.keys():
             self._refuse(_described(batch, plain))
         answers = torch.empty(len(next(iter(batch.values()))), dtype=torch.bool, device="cpu")
         for rows in equal_rows(raw_rows([batch[name].cpu() for name in names])):
             rest = {name: x[rows] for name, x in batch.items() if name not in names}
-            answers[rows] = self.holds(rest, {**plain, **{n: batch[n][rows[0]] for n in names}})
+            answers[rows] = self.holds(
+                rest, {**plain, **{n: batch[n][rows[0]] for n in names}}, region
+            )
         return answers
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
