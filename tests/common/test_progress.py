@@ -11,7 +11,7 @@ from suchthat import Budget, constraint, rules
 from suchthat.common import progress
 from suchthat.files.counting import count
 
-ENDLESS = Budget(seconds=300, nodes=10**9)
+ENDLESS = Budget(seconds=60, nodes=10**8)
 LITERALS = torch.randint(600, (900, 3), generator=torch.Generator().manual_seed(0))
 
 
@@ -36,6 +36,14 @@ def counting(folder):
         "p cnf 300 900\n" + "".join(f"{a} {b} {c} 0\n" for a, b, c in clauses)
     )
     count(folder / "hard.cnf", budget=ENDLESS)
+
+
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A job that a shell starts in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize("work", [by_diagrams, by_search, by_layers, counting])
