@@ -1,5 +1,6 @@
 """Each engine's step on two threads, at ten times the size and over many steps, and cold starts."""
 
+import gc
 import subprocess
 import sys
 import tempfile
@@ -50,6 +51,7 @@ ENGINES = {
 
 
 def first_call(step):
+    gc.collect()
     start = time.perf_counter()
     step()
     return time.perf_counter() - start
@@ -73,7 +75,7 @@ def engines():
     for name, (make, size) in ENGINES.items():
         make(2, size - 30)()
         two, one = (on_threads(threads, make(4096, size)) for threads in (2, 1))
-        usual, tall, wide = make(256, size + 1), make(2560, size + 1), make(256, 10 * size)
+        usual, tall, wide = make(256, size + 27), make(2560, size + 27), make(256, 10 * (size + 27))
         firsts = first_call(usual), first_call(wide)
         times = milliseconds(usual, tall, wide)
         step = make(4, size)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..native.lanes import fill, load, load_column, store_column
 from ..native.routines import allocate, kernel
+from ..native.threads import share
 from ..plan import Array
 from ..transforms import eager_with
 from .fused import Pull, fuse
@@ -29,16 +30,16 @@ def knots_of(outputs: Tensor) -> Tensor:
     """Values and then slopes, `[..., 2 * knots]`, from `[..., 2 * knots + EXTRA]`."""
 
     def fast(given: Array) -> tuple[Array, Pull]:
-        rows = given.reshape(-1, given.shape[-1])
+        rows, size = given.reshape(-1, given.shape[-1]), given.shape[-1] - EXTRA
 
         def pull(upstream: Array) -> Array:
             slopes = np.empty_like(rows)
-            _knots(rows, upstream.reshape(len(rows), rows.shape[1] - EXTRA), slopes)
+            share(_knots, (), (rows, upstream.reshape(len(rows), size), slopes), (), size)
             return slopes.reshape(given.shape)
 
-        knots = np.empty((len(rows), rows.shape[1] - EXTRA), rows.dtype)
-        _knots(rows, knots, rows[:0])
-        return knots.reshape(*given.shape[:-1], knots.shape[1]), pull
+        knots = np.empty((len(rows), size), rows.dtype)
+        share(_knots, (), (rows, knots, rows[:0]), (), size)
+        return knots.reshape(*given.shape[:-1], size), pull
 
     return fuse(outputs, fast, _plain).to(outputs.dtype)
 

@@ -90,7 +90,7 @@ class _Product(torch.autograd.Function):
 
 def _correlate(product: Tensor, factor: Tensor, scale: int) -> Tensor:
     size = len(product) - len(factor) + 1
-    if size < len(factor):
+    if 4 * size < len(factor):
         return scale * torch.stack(
             [(product[i : i + len(factor)] * factor).sum(0) for i in range(size)]
         )

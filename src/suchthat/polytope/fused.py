@@ -85,17 +85,19 @@ def log_heights(knots: Tensor, points: Tensor, plain: Callable[[Tensor, Tensor],
     """Each component's log-density, `[samples, rows, components]`."""
     if points.requires_grad or not knots.is_cpu:
         return plain(knots, points)
-    places = points.contiguous().numpy()
+    places = points.transpose(0, 1).contiguous().numpy()
 
     def fast(given: Array) -> tuple[Array, Pull]:
+        cost = 16 * places.shape[1] * given.shape[1] * given.shape[2]
+
         def pull(upstream: Array) -> Array:
-            slopes = np.zeros_like(given)
-            _log_heights(given, places, upstream, slopes)
+            slopes, by_row = np.zeros_like(given), np.ascontiguousarray(upstream.swapaxes(0, 1))
+            share(_log_heights, (), (given, places, by_row, slopes), (), cost)
             return slopes
 
-        logs = np.empty((len(places), *given.shape[:2]))
-        _log_heights(given, places, logs, given[:0])
-        return logs, pull
+        logs = np.empty((*places.shape[:2], given.shape[1]))
+        share(_log_heights, (), (given, places, logs, given[:0]), (), cost)
+        return logs.swapaxes(0, 1), pull
 
     return fuse(knots, fast, lambda own: plain(own, points))
 
@@ -172,10 +174,10 @@ def _pull_back(knots: Array, count: int, slopes: Array, out: Array) -> None:
 def _log_heights(knots: Array, points: Array, logs: Array, slopes: Array) -> None:
     """Fill `logs`. Or, unless `slopes` is empty, take `logs` for their gradient and add to it."""
     count = knots.shape[3] // 2
-    for sample in range(len(points)):
-        for row in range(len(knots)):
+    for row in range(len(knots)):
+        for sample in range(points.shape[1]):
             for axis in range(knots.shape[2]):
-                x = (count - 1) * points[sample, row, axis]
+                x = (count - 1) * points[row, sample, axis]
                 cell = min(int(x), count - 2)
                 t, s = x - cell, cell + 1 - x
                 basis = s * s * (1 + 2 * t), t * t * (1 + 2 * s), t * s * s, -t * t * s
@@ -185,10 +187,10 @@ def _log_heights(knots: Array, points: Array, logs: Array, slopes: Array) -> Non
                     for i in range(4):
                         value += basis[i] * knots[row, m, axis, places[i]]
                     if not len(slopes):
-                        before = logs[sample, row, m] if axis else 0.0
-                        logs[sample, row, m] = before + 2 * np.log(abs(value))
+                        before = logs[row, sample, m] if axis else 0.0
+                        logs[row, sample, m] = before + 2 * np.log(abs(value))
                     elif value:
                         for i in range(4):
                             slopes[row, m, axis, places[i]] += (
-                                2 * logs[sample, row, m] / value * basis[i]
+                                2 * logs[row, sample, m] / value * basis[i]
                             )

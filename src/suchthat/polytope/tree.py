@@ -39,15 +39,16 @@ def forest(logic: Logic, dims: int) -> Parents | None:
     for a, b in (sorted(link) for link in links if len(link) == 2):
         neighbours[a].append(b)
         neighbours[b].append(a)
+    # Peeling leaves ends at the centre, from where the messages' degrees are least.
+    peeled = [node for node in range(dims) if len(neighbours[node]) < 2]
     parents: Parents = {}
-    for root in range(dims):
-        pending = [(root, _ROOT)] * (root not in parents)
-        for node, parent in pending:
-            if node in parents:
-                return None
-            parents[node] = parent
-            pending += [(other, node) for other in sorted(neighbours[node]) if other != parent]
-    return parents if all(len(link) <= 2 for link in links) else None
+    for node in peeled:
+        parents[node] = parent = neighbours[node][0] if neighbours[node] else _ROOT
+        if parent != _ROOT:
+            neighbours[parent].remove(node)
+            peeled += [parent] * (len(neighbours[parent]) == 1)
+    is_forest = len(parents) == dims and all(len(link) <= 2 for link in links)
+    return dict(reversed(parents.items())) if is_forest else None
 
 
 class Tree(Shape):
