@@ -27,8 +27,9 @@ class PAL(nn.Module):
     """A density that is exactly zero outside a region: features to a conditioned `Spline`.
 
     After Kurscheidt et al., arXiv:2503.19466. The region is integrated once, at the first call.
-    A step then costs the same however complex it is. A linear layer gives each spline's values
-    and slopes, and the centre and width of a bump that they multiply.
+    In the plane, with up to 17 knots, a step then costs the same however complex it is. A linear
+    layer gives each spline's values and slopes, and the centre and width of a bump that they
+    multiply.
 
     Args:
         constraint: A predicate or a `Constraint` about the point, and then about any observed

@@ -17,8 +17,10 @@ __all__ = ["RegionForm"]
 
 
 class RegionForm:
-    """Args:
-    random: The discrete arguments, and then the real ones.
+    """A `Form` whose shapes are built later, once a batch shows its box.
+
+    Args:
+        random: The discrete arguments, and then the real ones.
     """
 
     def __init__(self, formula: Formula, root: Node, random: Collection[Variables]) -> None:

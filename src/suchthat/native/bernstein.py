@@ -9,6 +9,12 @@ _HALVINGS = 54
 
 
 @jit
+def cell_of(x: float, cells: int) -> int:
+    """Which of some equal cells of [0, 1] a point is in, or nearest to."""
+    return min(max(int(x * cells), 0), cells - 1)
+
+
+@jit
 def evaluate(coefficients: Array, t: float) -> float:
     degree = len(coefficients) - 1
     total, weight = coefficients[0], 1.0

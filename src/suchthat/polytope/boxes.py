@@ -23,9 +23,7 @@ def form_of(
     cells: Sequence[int],
     degrees: Sequence[int],
 ) -> Form:
-    """Args:
-    blocks: The moments of each cut cell, whose numbers along each axis are in `places`.
-    """
+    """`blocks` has each cut cell's moments, and `places` its number along each axis."""
     sizes = np.add(degrees, 1)
     blocks = blocks.reshape(len(blocks), sizes[:-2].prod(), *sizes[-2:])
     return Form(blocks, sizes, places * sizes, sizes * cells, *_factored(boxes, cells, degrees))

@@ -1,8 +1,8 @@
 """Exact samples and modes, as values that pass the predicate once they are rounded."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from itertools import product
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..budget import Meter
+from ..common.ragged import equal_rows
 from ..common.values import new_seed
 from ..errors import TooComplexError
 from ..plan import Array
@@ -17,7 +18,7 @@ from .factors import beside
 from .placed import Placed
 from .posterior import Posterior, Values
 from .search import STEPS
-from .shapes import Shape, members
+from .shapes import members
 
 _ROUNDS = 200  # of drawing again where rounding took a value outside
 
@@ -98,7 +99,8 @@ def mode(posterior: Posterior) -> Values:
             raise TooComplexError("discrete values switch several regions of one mixture")
         coordinates = [posterior.blocks[number].coordinates for number in group]
         combinations = product(*(posterior.placed[number] for number in group))
-        tops, paths = zip(*(_climb(posterior, own) for own in combinations), strict=True)
+        masses = product(*(posterior.masses[number] for number in group))
+        tops, paths = zip(*map(partial(_climb, posterior), combinations, masses), strict=True)
         heights[lead] = torch.from_numpy(np.stack(tops, 1))
         searches.append((lead, [i for own in coordinates for i in own], np.stack(paths)))
     values, cases = posterior.choices.pick(heights, torch.from_numpy(rows), best=True)
@@ -112,9 +114,11 @@ def mode(posterior: Posterior) -> Values:
     return _settle(posterior, rows, propose, STEPS)[1]
 
 
-def _climb(posterior: Posterior, group: Sequence[Placed]) -> tuple[Array, Array]:
+def _climb(
+    posterior: Posterior, group: Sequence[Placed], masses: Sequence[Tensor]
+) -> tuple[Array, Array]:
     """The greatest log-density in some sections together, and a path inwards from its place."""
-    possible = np.all([(own.log_mass() > -math.inf).any(1).cpu().numpy() for own in group], 0)
+    possible = np.all([(logs > -math.inf).any(1).cpu().numpy() for logs in masses], 0)
     heights, budget = np.where(possible, 0.0, -math.inf), posterior.condition.region.budget
     group = [own for own in group if own.section.dims]
     paths = np.zeros((posterior.rows, STEPS, sum(own.section.dims for own in group)))
@@ -126,7 +130,9 @@ def _climb(posterior: Posterior, group: Sequence[Placed]) -> tuple[Array, Array]
         points = [_points(own, repeated, 0 * repeated, generator) for own in group]
         paths[rows] = np.concatenate(points, 1).reshape(len(rows), STEPS, -1)
         return heights, paths
-    for own, shapes in _alike(group, rows):
+    for alike in equal_rows(np.stack([own.shapes.owners[rows] for own in group], 1)):
+        own = rows[alike]
+        shapes = [placed.shapes.shapes[placed.shapes.owners[own[0]]] for placed in group]
         order = sorted(range(len(group)), key=lambda i: not shapes[i].pieces.curved)
         pieces = reduce(lambda a, b: a.times(b, Meter(budget)), (shapes[i].pieces for i in order))
         starts = np.cumsum([0, *(placed.section.dims for placed in group)])
@@ -137,14 +143,3 @@ def _climb(posterior: Posterior, group: Sequence[Placed]) -> tuple[Array, Array]
         heights[own], found = pieces.climb(factors, log_weights[beside(own, log_weights)], nodes)
         paths[own] = found[:, :, places.argsort()]
     return heights, paths
-
-
-def _alike(group: Sequence[Placed], rows: Array) -> Iterator[tuple[Array, list[Shape]]]:
-    """The rows that have the same shapes."""
-    owners = np.stack([own.shapes.owners[rows] for own in group], 1)
-    distinct, labels = np.unique(owners, axis=0, return_inverse=True)
-    for label, own in members(labels.ravel()):
-        yield (
-            rows[own],
-            [placed.shapes.shapes[i] for placed, i in zip(group, distinct[label], strict=True)],
-        )

@@ -17,7 +17,6 @@ from ..native.routines import allocate, jit, kernel
 from ..native.threads import share
 from ..plan import Array
 from ..transforms import untraced
-from ..transforms.levels import is_ordinary
 from .contraction import RUN, Form, find_gradient
 
 _TINY = 1e-20  # a mass beside which float32's underflow might matter
@@ -54,9 +53,7 @@ def fuse(
     knots: Tensor, fast: Callable[[Array], tuple[Array, Pull]], plain: Callable[[Tensor], Tensor]
 ) -> Tensor:
     """One function of a tensor, given as a kernel and as tensor operations."""
-    if torch.compiler.is_compiling() or not (knots.is_cpu and is_ordinary()):
-        return plain(knots)
-    return _Fused.apply(knots, fast, plain)
+    return _Fused.apply(knots, fast, plain) if knots.is_cpu else plain(knots)
 
 
 def log_mass(knots: Tensor, form: Form, plain: Callable[[Tensor], Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from ..budget import Meter
-from ..native.bernstein import add_roots, evaluate, restrict, solve
+from ..native.bernstein import add_roots, cell_of, evaluate, restrict, solve
 from ..native.routines import jit, kernel
 from ..plan import Array
 from ..regions.sweep import Trapezoid
@@ -89,9 +89,9 @@ def add_moments(table: Array, patches: Array, along: Array, across: Array) -> No
         _sort(cuts, count)
         for i in range(count - 1):
             start, length = cuts[i], cuts[i + 1] - cuts[i]
-            column = _cell(evaluate(patch[X], start + length / 2), columns)
-            first = _cell(evaluate(patch[LOWER], start + length / 2), rows)
-            last = max(_cell(evaluate(upper, start + length / 2), rows), first)
+            column = cell_of(evaluate(patch[X], start + length / 2), columns)
+            first = cell_of(evaluate(patch[LOWER], start + length / 2), rows)
+            last = max(cell_of(evaluate(upper, start + length / 2), rows), first)
             sums[:] = 0.0
             for node in range(along.shape[1]):
                 s = start + length * along[0, node]
@@ -116,11 +116,6 @@ def add_moments(table: Array, patches: Array, along: Array, across: Array) -> No
                     sums[k] += x_basis[k]
             for row in range(first + 1, last):
                 _add_outer(table, column, row, sums, whole)
-
-
-@jit
-def _cell(x: float, cells: int) -> int:
-    return min(max(int(x * cells), 0), cells - 1)
 
 
 @jit
@@ -151,7 +146,7 @@ def _add_outer(table: Array, column: int, row: int, x: Array, y: Array) -> None:
 def _add_crossings(cuts: Array, count: int, side: Array, cells: int) -> int:
     """Where a side that only rises or only falls passes from cell to cell."""
     low, high = min(side[0], side[-1]), max(side[0], side[-1])
-    for line in range(_cell(low, cells) + 1, _cell(high, cells) + 1):
+    for line in range(cell_of(low, cells) + 1, cell_of(high, cells) + 1):
         cuts[count] = min(max(solve(side, line / cells), 0.0), 1.0)
         count += 1
     return count

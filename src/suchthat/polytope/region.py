@@ -38,8 +38,10 @@ def independent(logic: Logic, dims: int) -> list[tuple[list[int], Logic]]:
 
 
 class Region:
-    """Args:
-    groups: Each block's coordinates, and its logic in each case.
+    """Blocks of coordinates that no condition links to each other.
+
+    Args:
+        groups: Each block's coordinates, and its logic in each case.
     """
 
     def __init__(self, groups: Sequence[tuple[list[int], list[Logic]]], budget: Budget) -> None:

@@ -8,7 +8,7 @@ import heapq
 
 import numpy as np
 
-from ..native.bernstein import evaluate, restrict
+from ..native.bernstein import cell_of, evaluate, restrict
 from ..native.routines import jit, kernel, next_uniform
 from ..plan import Array
 
@@ -53,17 +53,12 @@ def _locate(points: Array, parameters: Array, out: Array) -> None:
 
 
 @jit
-def _cell(x: float, cells: int) -> int:
-    return min(max(int(x * cells), 0), cells - 1)
-
-
-@jit
 def _density(factors: Array, weights: Array, cells: Array, point: Array) -> float:
     total = 0.0
     for m in range(len(weights)):
         value = weights[m]
         for j in range(len(point)):
-            cell = _cell(point[j], cells[j])
+            cell = cell_of(point[j], cells[j])
             value *= evaluate(factors[m, j, cell], point[j] * cells[j] - cell)
         total += value
     return total
@@ -75,7 +70,7 @@ def _range(
 ) -> tuple[float, float]:
     """Bounds on a piecewise polynomial between two points."""
     least, most = np.inf, -np.inf
-    for cell in range(_cell(low, cells), _cell(high, cells) + 1):
+    for cell in range(cell_of(low, cells), cell_of(high, cells) + 1):
         for k in range(len(scratch)):
             scratch[k] = polynomials[cell, k]
         stop = min(max(high * cells - cell, 0.0), 1.0)
@@ -101,7 +96,7 @@ def _crude(factors: Array, weights: Array, cells: Array, boxes: Array, out: Arra
             for j in range(len(cells)):
                 top = 0.0
                 for cell in range(
-                    _cell(boxes[piece, j, 0], cells[j]), _cell(boxes[piece, j, 1], cells[j]) + 1
+                    cell_of(boxes[piece, j, 0], cells[j]), cell_of(boxes[piece, j, 1], cells[j]) + 1
                 ):
                     top = max(top, tops[j, cell])
                 value *= top
@@ -275,7 +270,7 @@ def _tangent_bound(
         loose = weights[m]
         for j in range(dims):
             middle, radius = (low[j] + high[j]) / 2, (high[j] - low[j]) / 2
-            cell = _cell(middle, cells[j])
+            cell = cell_of(middle, cells[j])
             own, t, differences = factors[m, j, cell], middle * cells[j] - cell, work[5, : SIZE - 1]
             for k in range(SIZE - 1):
                 differences[k] = (own[k + 1] - own[k]) * (SIZE - 1) * cells[j]

@@ -80,9 +80,7 @@ class Section:
         return (Plane if dims <= 2 else Solid)(logic, cells, self._budget)
 
     def shapes(self, cells: tuple[int, ...], settings: Array, tree: bool = False) -> Shapes:
-        """Args:
-        tree: Whether even a plane is to be a tree.
-        """
+        """Those of some rows. With `tree`, even a plane is made a tree."""
         distinct, owners = settings[:1], np.zeros(len(settings), np.int64)
         if (settings != distinct).any():
             distinct, owners = np.unique(settings, axis=0, return_inverse=True)
